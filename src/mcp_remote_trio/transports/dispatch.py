@@ -6,13 +6,10 @@ client that stops reading holds back the gateway.
 
 import functools
 import logging
-from collections.abc import Awaitable, Callable
-
-import trio
 
 from ..blobs.message_buffer import MessageBuffer
 from ..blobs.spool import Skim
-from ..errors import INTERNAL_ERROR, METHOD_NOT_FOUND, BridgeError, MessageError, RpcError
+from ..errors import BridgeError, MessageError, RpcError
 from ..net.urls import Url
 from ..protocol.messages import (
     CALL_TOOL,
@@ -29,36 +26,29 @@ from ..protocol.messages import (
     Request,
     Response,
     as_object,
-    error_reply,
     id_of,
     object_at,
     parse_message,
 )
 from ..protocol.versions import SUBSCRIPTION_KEY
 from ..tasks import Supervisor
-from ..timing import Backoff
-from .incoming import Handle, IncomingCall, IncomingCalls
+from .incoming import Send
 from .outgoing import OutgoingCall, OutgoingCalls
+from .questions import Questions
 
 log = logging.getLogger(__name__)
 
-# Questions that the client has been sent and has not answered.
-MAX_OPEN_QUESTIONS = 2048
-_ANSWER_TRIES = 3
 # Every layer takes their results with unparsed parts.
 _SKIMMED = (CALL_TOOL, LIST_TOOLS, READ_RESOURCE)
 
 
 class Dispatcher:
-    def __init__(
-        self, url: Url, supervisor: Supervisor, calls: OutgoingCalls, send_answer: Callable[[Json], Awaitable[None]]
-    ) -> None:
+    def __init__(self, url: Url, supervisor: Supervisor, calls: OutgoingCalls, send_answer: Send) -> None:
         self.calls = calls
-        self.questions = IncomingCalls(supervisor)
         # Gets whatever belongs to no call.
         self.standing_caller: Caller | None = None
         self._url = url
-        self._send_answer = send_answer
+        self._questions = Questions(url, supervisor, send_answer, self._on_unplaced_failure)
 
     async def take(self, buffer: MessageBuffer, carrier: OutgoingCall | None = None) -> None:
         """`carrier` is the call in whose own HTTP response the message came."""
@@ -80,7 +70,7 @@ class Dispatcher:
             if carrier is not None and message.method != PING:  # A ping says nothing about the call.
                 carrier.messages_received += 1
             if isinstance(message, Request):
-                await self._take_question(message, carrier)
+                await self._questions.put(message, self._caller_of(carrier), carrier)
             else:
                 await self._take_notification(message, carrier)
 
@@ -93,7 +83,7 @@ class Dispatcher:
     def abandon_questions(self) -> None:
         """When the session is replaced. No answer may reach the new one, and no call may wait for one."""
         # The 404 may have been a proxy's, and the tool that asked be waiting still.
-        self.questions.give_up(BridgeError("The client has begun a new session."))
+        self._questions.give_up(BridgeError("The client has begun a new session."))
         for call in self.calls.all():
             if call.open_questions:
                 call.fail(BridgeError(f"{self._url.authority} lost the session while it was waiting for an answer."))
@@ -103,9 +93,8 @@ class Dispatcher:
         failure = unreadable(error, self._url)
         if envelope.has_method:
             log.warning("Skipped a message from %s that %s.", self._url.authority, error)
-            if envelope.id is not None:  # It must not wait for ever.
-                refuse = functools.partial(_refuse, RpcError.of(error.code, f"The request {error}."))
-                await self._start_question(Request("", id=envelope.id), refuse, None)
+            if envelope.id is not None:
+                await self._questions.refuse(envelope.id, RpcError.of(error.code, f"The request {error}."))
         elif carrier is not None and envelope.id is None and buffer.failure is None:
             carrier.unplaced_failure = failure
         elif call := carrier or self.calls.find(envelope.id):
@@ -134,61 +123,8 @@ class Dispatcher:
             response.result["_meta"][SUBSCRIPTION_KEY] = call.request.id
         call.resolve(response)
 
-    async def _take_question(self, question: Request, carrier: OutgoingCall | None) -> None:
-        async def ask(question: Request) -> Json:
-            caller = carrier.caller if carrier else self.standing_caller
-            if caller is None:
-                raise RpcError.of(METHOD_NOT_FOUND, "There is no client to ask yet.")
-            if len(self.questions) > MAX_OPEN_QUESTIONS:
-                raise RpcError.of(INTERNAL_ERROR, f"The client has {MAX_OPEN_QUESTIONS} requests to answer already.")
-            return await caller.ask(question)
-
-        await self._start_question(question, ask, carrier)
-
-    async def _start_question(self, question: Request, ask: Handle, asker: OutgoingCall | None) -> None:
-        """Returns once it is on its way to the client, or has its answer."""
-        may_read_on = trio.Event()
-        question.on_forwarded = may_read_on.set
-
-        async def send_answer(message: Json) -> None:
-            # A gateway that asks and takes no answers is held back too, but only past the limit.
-            if len(self.questions) <= MAX_OPEN_QUESTIONS:
-                may_read_on.set()
-            await self._answer(asker, message)
-
-        def on_done() -> None:
-            may_read_on.set()
-            if asker is not None:
-                asker.open_questions -= 1
-
-        if asker is not None:
-            asker.open_questions += 1
-        self.questions.start(IncomingCall(question, ask, send_answer, on_done))
-        await may_read_on.wait()
-
-    async def _answer(self, asker: OutgoingCall | None, answer: Json) -> None:
-        if await self._deliver(answer):
-            return
-        failure = BridgeError(f"The client's answer to a question could not be delivered to {self._url.authority}.")
-        # The call that asked would wait for ever. If we cannot tell which it is, a short error may still reach it.
-        if asker is not None:
-            asker.fail(failure)
-        elif "error" in answer or not await self._deliver(error_reply(answer["id"], failure)):
-            self._on_unplaced_failure(failure)
-
-    async def _deliver(self, answer: Json) -> bool:
-        """A gateway ignores a second answer to one question, so it is safe to try again."""
-        backoff = Backoff()
-        for _ in range(_ANSWER_TRIES):
-            try:
-                await self._send_answer(answer)
-                return True
-            except BridgeError as error:
-                log.debug("An answer was not delivered: %s", error)
-                if not error.is_transient:
-                    break
-            await trio.sleep(backoff.next())
-        return False
+    def _caller_of(self, call: OutgoingCall | None) -> Caller | None:
+        return call.caller if call else self.standing_caller
 
     async def _take_notification(self, note: Notification, carrier: OutgoingCall | None) -> None:
         if note.method == CANCELLED:
@@ -201,7 +137,7 @@ class Dispatcher:
             note = _renumbered(note, call)
         if call is not None and note.method == PROGRESS:
             call.progress_received += 1
-        caller = call.caller if call else self.standing_caller
+        caller = self._caller_of(call)
         if caller is not None:
             await caller.notify(note)
 
@@ -209,7 +145,7 @@ class Dispatcher:
         """A handshake gateway withdraws a question with this, and a stateless one ends a subscription."""
         call = self.calls.find(id_of(note.params, "requestId"))
         if call is None or call.caller is None or call.request.method != LISTEN:
-            self.questions.cancel(note)
+            self._questions.withdraw(note)
             return
         await call.caller.notify(_renumbered(note.with_params(requestId=call.request.id), call))
         call.resolve(Response(call.id, {"resultType": "complete", "_meta": {SUBSCRIPTION_KEY: call.request.id}}))
@@ -236,10 +172,6 @@ def _skim(method: str, sent_as: int, source: bytearray) -> Json:
     from ..blobs.skim import skim_reply  # msgspec would add to every start, and most replies are small.
 
     return skim_reply(method, sent_as, source)
-
-
-async def _refuse(error: RpcError, question: Request) -> Json:
-    raise error
 
 
 def _renumbered(note: Notification, subscription: OutgoingCall) -> Notification:
