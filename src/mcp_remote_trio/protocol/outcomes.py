@@ -58,9 +58,12 @@ def may_resend(request: Request, error: BridgeError) -> bool:
 def outcome_of_call(request: Request, outcome: Outcome) -> Outcome:
     """Given that of this one request. By a later round the tool has begun, whatever became of the round."""
     is_later_round = request.param("requestState") is not None or request.param("inputResponses") is not None
-    if is_later_round and outcome is Outcome.NOT_RUN:
-        return Outcome.MAY_HAVE_RUN
-    return outcome
+    return outcome_after(Outcome.MAY_HAVE_RUN if is_later_round else Outcome.NOT_RUN, outcome)
+
+
+def outcome_after(earlier: Outcome, latest: Outcome) -> Outcome:
+    """For a call of several requests. That the latest did not run undoes nothing."""
+    return earlier if latest is Outcome.NOT_RUN else latest
 
 
 def outcome_of_answer(error: Json) -> Outcome:

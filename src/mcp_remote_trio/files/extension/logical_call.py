@@ -7,7 +7,7 @@ from ...blobs.text import LongText
 from ...eras.input_rounds import finish_rounds
 from ...errors import BridgeError, FileError, Outcome
 from ...protocol.messages import Json, JsonObject, Peer, Request, as_object, tool_error, without
-from ...protocol.outcomes import advice_for, outcome_of_call
+from ...protocol.outcomes import advice_for, outcome_after, outcome_of_call
 from ...protocol.versions import result_type
 from ...tasks import open_nursery
 from ...text import excerpt
@@ -94,5 +94,5 @@ class LogicalCall:
         except BridgeError as error:
             # That includes -32602: the state may have been used up by a retry that did run.
             reason = excerpt(str(error).replace(state, "...") if state and isinstance(state, str) else error, 500)
-            outcome = so_far if error.outcome is Outcome.NOT_RUN else error.outcome
+            outcome = outcome_after(so_far, error.outcome)
             return tool_error(f"The files were uploaded, but the call then failed: {reason} {advice_for(outcome)}")
