@@ -198,6 +198,22 @@ async def test_a_put_that_breaks_after_an_early_200_is_made_again(gateway, store
     assert [put.body for put in store.seen] == [content]
 
 
+async def test_an_early_200_is_not_believed_because_an_earlier_put_left_whole(store, connect, world, large):
+    async def accept_then_hang_up(exchange):
+        store.on_head = None
+        await exchange.reply(200)
+        await trio.sleep(0.2)
+        return True
+
+    async def hang_up(exchange):
+        store.on_head = accept_then_hang_up
+
+    client = await connect()
+    await client.call("save", file_path=large)  # It leaves a kept connection, which the pool itself replaces.
+    store.faults = [hang_up]
+    assert text_of(await client.call("save", file_path=str(world.file("a.pdf", LARGE * 10)))) == "Saved."
+
+
 async def test_a_second_upload_request_fails_the_call(gateway, store, connect, large):
     gateway.tools["save"] = lambda call: gateway.upload_request(call, ["file-1"]), True
     assert "a second time" in await failure(await connect(), large)
@@ -238,6 +254,20 @@ async def test_after_a_question_the_tool_may_have_run(gateway, store, connect, l
     else:
         store.on_head = refuse
     assert "may have run" in await failure(await connect(), large)
+
+
+async def test_a_file_that_changes_during_a_question_may_be_too_late_for_the_tool(gateway, connect, world, large):
+    inline = world.file("inline.pdf", LARGE[:500_000])
+
+    async def change_it_and_ask(call):
+        inline.write_bytes(b"changed")
+        await call.ask("elicitation/create", {"message": "Replace it?"})
+
+    gateway.settings["maxInlineBytes"] = 1_000_000
+    gateway.add_tool("both", change_it_and_ask, {"one": file_schema(), "other": file_schema()}, raw=True)
+    message = text_of(await (await connect()).call("both", one_path=str(inline), other_path=large))
+    assert "changed while it was being sent" in message
+    assert "may have run" in message
 
 
 async def test_progress_rises_through_the_transfer_and_the_tools_own(gateway, connect, large):
