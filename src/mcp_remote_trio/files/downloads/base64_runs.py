@@ -3,32 +3,64 @@
 import functools
 import json
 import re
+from typing import NamedTuple
 
 from ...blobs.codec import dumps, encode
 from ...blobs.decoding import decode_base64
 from ...blobs.disk import Span
 from ...blobs.text import LongText, Text
+from ...text import vocabulary
 
 ALPHABET = "[A-Za-z0-9+/_-]"
 ALL_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*+={0,2}[\r\n]*")
 _LINE = re.compile(f"{ALPHABET}*+={{0,2}}")
 _LINE_BREAK = re.compile(r"\r?\n")
-# Ruby wraps at 60, PEM at 64 and MIME at 76.
-_WRAP_WIDTHS = range(60, 77)
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|-+")
-_CLOSERS = (")", '"', "'", ">", "]")
+# Ruby wraps at 60, PEM at 64 and MIME at 76. A greater width counts once a second line shows it.
+_USUAL_WIDTHS = range(60, 77)
+_OTHER_WIDTHS = range(77, 1025)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[0-9a-f]{16,}|-+")
+# How zeros come out, or any other byte that repeats, as at the end of an archive or a recording.
+_FILLER = re.compile(r"[A-Z]*AAA[A-Z]*|(\w{4})\1+")
+_SIGN_OFFS = vocabulary("done okay note true none null")
+_CLOSERS = (")", '"', "'", "`", ">", "]")
+# After one of these, nothing that follows is about the base64.
+_SURE_ENDS = (")", ">")
+# What may part two pieces of one file: an indent, a quote mark or the like. A fence or a comma parts two files.
+_GAP = r"(?:\\[rn]|[^A-Za-z0-9+/_=`,]){1,80}+"
+# Hex has no capitals, and a long name has an extension or a colon.
+_MORE_BASE64 = re.compile(rf"{_GAP}(?=[a-z0-9+/_-]{{0,31}}[A-Z]){ALPHABET}{{32,}}+(?![.:])")
+_DOTS = re.compile(r"[\s\[(<]{0,10}(\.\.|…)")
+_NOTICE_OF_A_CUT = re.compile(
+    r"\W{1,20}[^\n]{0,40}?(?<!not )(truncated|omitted|more (characters|chars|bytes))(?!\W+(false|no)\b)", re.I
+)
 _DATA_URI_HEAD = re.compile(r"data:[^,\n]{0,1000};base64,")
 
 
-def end_of_run(text: str, start: int) -> int:
-    """The end of the base64 that begins at `start`, on one line or wrapped."""
-    end = _end_of_line(text, start)
-    width = end - start
-    if width not in _WRAP_WIDTHS or text[end - 1] == "=":
-        return end
-    end = _end_of_match(_full_lines(width), text, end)
+class Run(NamedTuple):
+    end: int
+    # False if it was cut short, or goes on in a form that we cannot read. It would still decode.
+    is_whole: bool
+
+
+def run_at(text: str, start: int) -> Run:
+    """The base64 that begins at `start`, on one line or wrapped."""
+    end = _end_of_lines(text, start)
+    if text[end - 1] == "=" or text.startswith(_SURE_ENDS, end):
+        return Run(end, is_whole=True)
+    is_whole = not (_DOTS.match(text, end) or _NOTICE_OF_A_CUT.match(text, end))
+    while more := _MORE_BASE64.match(text, end):
+        end, is_whole = more.end(), False
+    return Run(end, is_whole)
+
+
+def _end_of_lines(text: str, start: int) -> int:
+    first_end = _end_of_line(text, start)
+    width = first_end - start
+    if text[first_end - 1] == "=" or not (width in _USUAL_WIDTHS or width in _OTHER_WIDTHS):
+        return first_end
+    end = _end_of_match(_full_lines(width), text, first_end)
     line_break = _LINE_BREAK.match(text, end)
-    if line_break is None:
+    if line_break is None or (end == first_end and width in _OTHER_WIDTHS):
         return end
     last_end = _end_of_line(text, line_break.end())
     last_line = text[line_break.end() : last_end]
@@ -38,11 +70,15 @@ def end_of_run(text: str, start: int) -> int:
 
 def _is_prose(line: str, following: str) -> bool:
     """For what follows a full line: the short last line of the base64, or the next sentence."""
-    if not _WORD.fullmatch(line) or (following in _CLOSERS and len(line) % 4 == 0):
+    if not _WORD.fullmatch(line):
         return False
-    # Four letters in one case, alone on their line, are likelier to be base64 than a sentence.
+    if len(line) % 4:
+        return True
+    if following in _CLOSERS or _FILLER.fullmatch(line):
+        return False
+    # Four letters, alone on their line, are likelier to be base64 than a sentence.
     is_alone = following in ("", "\r", "\n")
-    return not (is_alone and len(line) == 4 and not line.istitle())
+    return not (is_alone and len(line) == 4 and line.isalpha() and line.lower() not in _SIGN_OFFS)
 
 
 def _end_of_line(text: str, start: int) -> int:
@@ -54,7 +90,7 @@ def _end_of_match(pattern: re.Pattern[str], text: str, start: int) -> int:
     return found.end() if found else start
 
 
-@functools.cache
+@functools.lru_cache(maxsize=32)
 def _full_lines(width: int) -> re.Pattern[str]:
     return re.compile(rf"(?:\r?\n{ALPHABET}{{{width}}}(?!{ALPHABET}|=))*+")
 
@@ -80,4 +116,7 @@ def with_prose_in_memory(text: LongText, is_spelled_out: bool) -> Text:
     # Its spans hold JSON source, which is escaped twice over inside a text block.
     source = encode(dumps(text) if is_spelled_out else text).whole()
     value: str = json.loads(source)
-    return json.loads(value) if is_spelled_out else value
+    try:
+        return json.loads(value) if is_spelled_out else value
+    except ValueError:  # JSON that a server wrote by hand, with raw line breaks in a string.
+        return text

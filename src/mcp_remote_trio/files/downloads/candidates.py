@@ -60,8 +60,8 @@ class EmbeddedFile:
     hint: Base64Hint = Base64Hint.CERTAIN
     # The sizes that stand beside it.
     sizes: tuple[int, ...] = ()
-    # Where it starts, if it is only part of a file.
-    part_start: int | None = None
+    # Set if it is only part of a file, to tell it from the other parts: "from-4096".
+    part: str | None = None
     # For a `data:` URI: all that comes before the base64, so that it can be put back.
     data_uri_prefix: str | None = None
 

@@ -31,7 +31,10 @@ _TOTAL_KEYS = ("totalsizebytes", "totalsize", "totalbytes")
 _SIZE_KEYS = (*_TOTAL_KEYS, "filesize", "sizebytes", "sizeinbytes", "size")
 _LENGTH_KEYS = ("bytes", "length", "bytelength", "bytecount", "contentlength")
 _OFFSET_KEYS = ("chunkstartbyte", "startbyte", "offset", "byteoffset")
-_MORE_KEYS = ("truncated", "istruncated", "hasmore", "partial", "ispartial")
+_NEXT_KEYS = ("nextoffset", "nextstartbyte", "nextbyte")
+_INDEX_KEYS = ("chunkindex", "chunknumber", "chunk")
+_COUNT_KEYS = ("totalchunks", "chunkcount", "numchunks")
+_MORE_KEYS = ("truncated", "istruncated", "wastruncated", "hasmore", "partial", "ispartial")
 _END_KEYS = ("isfinalchunk", "isfinal", "islastchunk", "eof")
 _PERSON_KEYS = vocabulary("username screenname login email realname firstname givenname")
 _RECORD_KEYS = vocabulary(
@@ -76,7 +79,7 @@ class SiblingFields:
 
     def info(self, key: str = "") -> FileInfo:
         """`pdf_name` goes with `pdf_base64`. A plain `name` may be that of the document it was made from."""
-        prefix = next((word for word in words(key) if word not in _BASE64), "")
+        prefix = _subject_of(key)
         name = self._text(_NAME_KEYS)
         media_type = self._text(_TYPE_KEYS) or self._text(_TYPE_KEYS, "file")
         if prefix in _RENDERINGS and not (name or "").lower().endswith(f".{prefix}"):
@@ -118,18 +121,30 @@ class SiblingFields:
         has_name_and_size = self._text(_NAME_KEYS) is not None and self.total_size is not None
         return has_name_and_size and not _RECORD_KEYS.isdisjoint(self._values)
 
-    def start_of_part(self, asked_offset: Json) -> int | None:
-        """Where the bytes begin, if this object holds only part of a file."""
-        flags = [self._values.get(key) for key in _MORE_KEYS]
-        ends = [self._values.get(key) for key in _END_KEYS]
-        has_more = any(flag is True for flag in flags) or any(end is False for end in ends)
-        is_ranged = any(isinstance(flag, bool) for flag in flags + ends) or bool(self._numbers(_TOTAL_KEYS))
-        if not is_ranged:
+    def part_under(self, key: str, length: int, asked_offset: Json) -> str | None:
+        """Which part of a file the `length` characters of base64 under `key` are. None if they are all of it."""
+        indexes = self._numbers(_INDEX_KEYS)
+        if indexes and any(count > 1 for count in self._numbers(_COUNT_KEYS)):
+            return f"chunk-{indexes[0]}"
+        has_more = self._says_there_is_more(key)
+        # A plain size may be that of what it was made from, unless an offset stands beside it.
+        totals = self._numbers(_TOTAL_KEYS if self.offset is None else _SIZE_KEYS)
+        is_short = _subject_of(key) not in _RENDERINGS and any(_is_more_than(total, length) for total in totals)
+        if has_more is None and not is_short and not self._numbers(_TOTAL_KEYS):
             return None
         offset = self.offset
         if offset is None:
             offset = whole_number(asked_offset) or 0
-        return offset if has_more or offset else None
+        return f"from-{offset}" if has_more or is_short or offset else None
+
+    def _says_there_is_more(self, key: str) -> bool | None:
+        """None if it says nothing either way."""
+        flags = [self._values.get(name) for name in (*_MORE_KEYS, f"{_subject_of(key)}truncated")]
+        ends = [self._values.get(name) for name in _END_KEYS]
+        if any(isinstance(flag, bool) for flag in flags + ends):
+            return any(flag is True for flag in flags) or any(end is False for end in ends)
+        next_offsets = self._numbers(_NEXT_KEYS)
+        return next_offsets[0] not in (0, self.total_size) if next_offsets else None
 
     @functools.cached_property
     def _content_key(self) -> str | None:
@@ -147,6 +162,16 @@ class SiblingFields:
     def _numbers(self, keys: tuple[str, ...]) -> tuple[int, ...]:
         numbers = (whole_number(self._values[key]) for key in keys if key in self._values)
         return tuple(number for number in numbers if number is not None)
+
+
+def _subject_of(key: str) -> str:
+    """`pdf`, for `pdf_base64`."""
+    return next((word for word in words(key) if word not in _BASE64), "")
+
+
+def _is_more_than(size: int, base64_length: int) -> bool:
+    """Some servers count the base64 itself."""
+    return size > base64_length * 3 // 4 and size != base64_length
 
 
 class SiblingCache:

@@ -105,12 +105,12 @@ def _save(file: _File, call: ToolCall, folder: DownloadFolder, cap: int) -> Save
             f"{name} is {over_limit(decoded.size, cap)}. The bridge's setting ARCADE_MAX_FILE_BYTES raises it.", content
         )
 
-    part_start = next((copy.part_start for copy in file.copies if copy.part_start is not None), None)
-    if part_start is not None:
-        info = FileInfo(f"{info.name or call.name}.from-{part_start}{PART_EXTENSION}")
+    part = next((copy.part for copy in file.copies if copy.part), None)
+    if part is not None:
+        info = FileInfo(f"{info.name or call.name}.{part}{PART_EXTENSION}")
     prefix = next((copy.data_uri_prefix for copy in file.copies if copy.data_uri_prefix), None)
     try:
         saved = folder.save(decoded.blocks(), info, call.name, prefix)
     except FileError as error:
         return NotSaved(str(error), content)
-    return attrs.evolve(saved, is_part=part_start is not None)
+    return attrs.evolve(saved, is_part=part is not None)

@@ -74,8 +74,8 @@ def _candidate(call: ToolCall, field: Field, hint: Base64Hint, beside: SiblingFi
         hint = Base64Hint.DESCRIBED
     if hint <= Base64Hint.DESCRIBED and length_of(text) < SHORTEST_UNAIDED and not sizes:
         return None
-    part_start = beside.start_of_part(call.arguments.get("offset"))
-    return EmbeddedFile(InField(field, 0, len(field.masked)), text, info, hint, sizes, part_start)
+    part = beside.part_under(field.name, length_of(text), call.arguments.get("offset"))
+    return EmbeddedFile(InField(field, 0, len(field.masked)), text, info, hint, sizes, part)
 
 
 def _describes_a_file(info: FileInfo) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 
 from ....blobs.text import length_of
 from ...facts import ToolFacts
-from ..base64_runs import ALL_BASE64, ALPHABET, end_of_run
+from ..base64_runs import ALL_BASE64, ALPHABET, run_at
 from ..candidates import Base64Hint, EmbeddedFile, InField
 from ..names import info_from_prose
 from ..survey import Survey
@@ -44,15 +44,14 @@ def _in_prose(field: Field, only_at_the_end: bool) -> Iterator[EmbeddedFile]:
     prose = field.masked
     end_of_text = len(prose.rstrip().removesuffix("```").rstrip())
     position = 0
-    while run := _RUN_START.search(prose, position):
-        start = run.start()
+    while opening := _RUN_START.search(prose, position):
+        start = opening.start()
         before = prose[max(position, start - _NAME_CHARACTERS) : start]
-        position = end_of_run(prose, start)
+        position, is_whole = run_at(prose, start)
         heading = before[-_HEADING_CHARACTERS:].lower()
         says_base64 = "base64" in heading
         is_last = position >= end_of_text
-        is_cut_short = prose.startswith(("..", "…"), position)
-        if is_cut_short or "-----begin" in heading or (only_at_the_end and not (says_base64 and is_last)):
+        if not is_whole or "-----begin" in heading or (only_at_the_end and not (says_base64 and is_last)):
             continue
         text, info = field.text(start, position), info_from_prose(before)
         hint = Base64Hint.VAGUE

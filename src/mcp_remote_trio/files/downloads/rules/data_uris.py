@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator, Set
 from urllib.parse import unquote
 
+import attrs
+
 from ....blobs.decoding import decode_base64
 from ....blobs.text import length_of
 from ....text import vocabulary
 from ...facts import ToolFacts
-from ..base64_runs import ALL_BASE64, end_of_run
+from ..base64_runs import ALL_BASE64, run_at
 from ..candidates import Base64Hint, EmbeddedFile, FileInfo, InField
 from ..keys import SiblingCache, base64_hint
 from ..survey import Survey
@@ -23,8 +25,8 @@ _HEAD = re.compile(
     re.ASCII,
 )
 _NAME_PARAMETER = re.compile(r"; ?(?:file)?name=([^;]+)")
-# Signs that the base64 was cut short, or goes on in a form that we cannot read.
-_NOT_AN_END = ("..", "…", "%", "\\")
+# The base64 goes on with an escape.
+_NOT_AN_END = ("%", "\\")
 _SOURCE_KEYS = vocabulary("patch diff source code")
 
 
@@ -33,10 +35,12 @@ def find(result: ToolResult) -> Iterator[EmbeddedFile]:
     for field in result.fields:
         if ";base64," not in field.masked:
             continue
-        name = siblings.of(field.siblings).info(field.name).name
+        beside = siblings.of(field.siblings)
+        name = beside.info(field.name).name
         head = _HEAD.match(field.masked)
         if head and ALL_BASE64.fullmatch(field.masked, head.end()) and _ends_with_its_base64(field, head):
-            yield from _whole_value(field, head, name)
+            part = beside.part_under(field.name, length_of(field.text(head.end())), result.call.arguments.get("offset"))
+            yield from _whole_value(field, head, name, part)
         elif not _is_source(result, field, name):
             yield from _inside_text(field)
 
@@ -55,8 +59,8 @@ def _ends_with_its_base64(field: Field, head: re.Match[str]) -> bool:
     return "\n" not in field.masked or decode_base64(field.text(head.end())) is not None
 
 
-def _whole_value(field: Field, head: re.Match[str], name: str | None) -> Iterator[EmbeddedFile]:
-    found = _candidate(field, head, len(field.masked), name)
+def _whole_value(field: Field, head: re.Match[str], name: str | None, part: str | None) -> Iterator[EmbeddedFile]:
+    found = attrs.evolve(_candidate(field, head, len(field.masked), name), part=part)
     is_icon = length_of(found.text) < INLINE_CHARACTERS and (head["type"] or "").startswith("image/")
     is_named_file = "." in (found.info.name or "")
     if found.text and (is_named_file or not is_icon):
@@ -66,9 +70,10 @@ def _whole_value(field: Field, head: re.Match[str], name: str | None) -> Iterato
 def _inside_text(field: Field) -> Iterator[EmbeddedFile]:
     position = 0
     while head := _HEAD.search(field.masked, position):
-        position = end_of_run(field.masked, head.end())
+        position, is_whole = run_at(field.masked, head.end())
         found = _candidate(field, head, position, None)
-        if length_of(found.text) >= INLINE_CHARACTERS and not field.masked.startswith(_NOT_AN_END, position):
+        has_ended = is_whole and not field.masked.startswith(_NOT_AN_END, position)
+        if has_ended and length_of(found.text) >= INLINE_CHARACTERS:
             yield found
 
 
