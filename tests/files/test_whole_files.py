@@ -14,7 +14,8 @@ from mcp_remote_trio.files.saved_files import SavedFiles
 
 from ..support.client import text_of
 from ..support.http import Server
-from ..support.samples import b64
+from ..support.samples import b64, picture
+from .test_results import result_of
 
 PDF = b"%PDF-1.7\n" + random.Random(0).randbytes(100_000)
 PAGE_BYTES = 16384
@@ -98,3 +99,14 @@ def test_a_write_that_fails_only_at_close_leaves_nothing(tmp_path, monkeypatch, 
     partial.discard()
     partial._file.close = close
     assert list(partial.folder.iterdir()) == []
+
+
+async def test_a_picture_beside_a_document_does_not_take_its_name_or_type(world):
+    png = picture(60, 60)
+    payload = {"filename": "a.pdf", "mime_type": "application/pdf", "screenshot": b64(png), "content_base64": b64(PDF)}
+    listed = (await result_of(world, payload))["structuredContent"]["mcp_remote_saved_files"]
+    assert world.saved() == {"a.pdf": PDF, "a.pdf.png": png}
+    assert {file["name"]: file["mime_type"] for file in listed} == {
+        "a.pdf": "application/pdf",
+        "a.pdf.png": "image/png",
+    }

@@ -57,6 +57,10 @@ def choose_name(info: FileInfo, fallback: str, head: bytes) -> FileName:
     sniffed_type = media.sniff(head)
     name = _last_step(info.name or "") or _last_step(fallback)
     stem, extension = _split(name)
+    if _is_picture_of(stated_type, sniffed_type):
+        stated_type = None
+    if not info.is_name_borrowed and _is_picture_of(media.stated_type(name, None), sniffed_type):
+        stem, extension = name, ""
     if extension and not _is_real_extension(extension, stated_type, sniffed_type, info.is_name_borrowed):
         if extension.lower() in _DOMAIN_ENDINGS or not info.is_name_borrowed:
             stem = name
@@ -69,6 +73,13 @@ def choose_name(info: FileInfo, fallback: str, head: bytes) -> FileName:
     stem = str(sanitize_filename(stem, replacement_text="_", platform="universal")).lstrip(". ") or "file"
     media_type = stated_type or media.type_of(stem + extension, head)
     return FileName(*_ordinary_on_windows(stem, extension), media_type)
+
+
+def _is_picture_of(described_type: str | None, sniffed_type: str | None) -> bool:
+    """A screenshot or a cover beside a document. The name and the type that stand with both are the document's."""
+    if described_type is None or described_type == media.UNKNOWN:
+        return False
+    return media.is_viewable(sniffed_type) and not described_type.startswith("image/")
 
 
 def _ordinary_on_windows(stem: str, extension: str) -> tuple[str, str]:
