@@ -230,6 +230,47 @@ async def test_only_what_was_taken_out_of_a_document_is_put_back(world, wiki):
     assert wiki.calls("update_page") == [{"body": body}]
 
 
+PICTURE_URI = f"data:image/png;base64,{b64(PNG)}"
+
+
+@pytest.mark.parametrize("page", [PICTURE_URI, page_with(PNG)], ids=["a whole value", "a picture in a page"])
+async def test_a_path_that_is_only_mentioned_sends_no_file(world, wiki, page):
+    wiki.page = page
+    client = await world.connect(wiki)
+    await read_page(client)
+    [path] = world.downloads.iterdir()
+    said = [f"I saved it as {path}.", f"{path} is ready", f"It is `{path}`", f'Open "{path}"', f"Saved ({path})"]
+    await client.call("update_page", said=said)
+    assert wiki.calls("update_page") == [{"said": said}]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{}",
+        "See {} here",
+        "图片{}如上",
+        '<img src="{}">',
+        "[1]: <{}>",
+        "a {{ background: url({}) }}",
+        'x {{"src": "{}"}}',
+    ],
+)
+async def test_a_uri_is_put_back_wherever_it_stood(world, wiki, form):
+    wiki.page = form.format(PICTURE_URI)
+    client = await world.connect(wiki)
+    body = await read_page(client)
+    assert len(body) < 300
+    await client.call("update_page", body=body)
+    assert wiki.calls("update_page") == [{"body": wiki.page}]
+
+
+async def test_a_document_that_is_written_as_a_data_uri_keeps_its_pictures(world, wiki):
+    client = await world.connect(wiki)
+    await client.call("update_page", file_path=f"data:text/markdown,{await read_page(client)}")
+    assert base64.b64decode(wiki.calls("update_page")[0]["file_base64"]).decode() == wiki.page
+
+
 async def test_its_path_can_still_be_uploaded_as_a_file(world, wiki):
     client = await world.connect(wiki)
     [path] = re.findall(r"\((.*)\)", await read_page(client))

@@ -2,6 +2,7 @@
 
 Otherwise a read, an edit and a write would lose each picture and publish a local path. Only a file
 that `saved_files` records as taken from a `data:` URI is put back, and only while it is unchanged.
+A path among words only mentions the file, unless the URI stood among words too.
 """
 
 import functools
@@ -18,13 +19,22 @@ from ..errors import FileError
 from ..open_files import OpenFiles
 from ..protocol.messages import Json
 from ..text import vocabulary, words
-from .saved_files import SavedFiles
+from .saved_files import SavedFiles, SavedRecord
 
 # Each place where a saved file's name could end: after an extension, and not within a longer name.
-_END_OF_NAME = re.compile(r"\.[A-Za-z0-9]{1,10}(?![\w-]|\.\w)")
+_END_OF_NAME = re.compile(r"\.[A-Za-z0-9]{1,10}(?![\w-]|\.\w)", re.ASCII)
 _LONGEST_NAME = 200
 # As the whole value of such a key, a path is meant as a path: a server on this machine may open it.
 _PATH_KEYS = vocabulary("path paths filepath filename file files")
+# What leads up to an address in Markdown, CSS, HTML, or JSON that was sent as a string.
+_BEFORE_AN_ADDRESS = re.compile(r"""(\]\(<?|\]: <?|url\(|=|[=(:,\[]\s*\\*["'])\Z""")
+_LEAD_UP_CHARACTERS = 40
+
+
+def stands_in_prose(text: str, start: int, end: int) -> bool:
+    """For the URI or the path at that place in `text`."""
+    is_whole_value = start == 0 and text[end : end + _LEAD_UP_CHARACTERS].strip() == ""
+    return not is_whole_value and not _BEFORE_AN_ADDRESS.search(text, max(0, start - _LEAD_UP_CHARACTERS), start)
 
 
 @functools.lru_cache(maxsize=8)
@@ -55,7 +65,7 @@ class Restorer:
             return any(map(self._mentions_folder, value))
         return isinstance(value, LongText) and any(map(self._mentions_folder, value.parts))
 
-    def _in_value(self, value: Json, key: str, opened: dict[str, tuple[str, Span] | None], owner: OpenFiles) -> Json:
+    def _in_value(self, value: Json, key: str, opened: dict[str, Span], owner: OpenFiles) -> Json:
         if isinstance(value, dict):
             return {name: self._in_value(item, name, opened, owner) for name, item in value.items()}
         if isinstance(value, list):
@@ -67,7 +77,7 @@ class Restorer:
             return value
         return self._in_text(value, opened, owner)
 
-    def _in_text(self, text: Text, opened: dict[str, tuple[str, Span] | None], owner: OpenFiles) -> Text:
+    def _in_text(self, text: Text, opened: dict[str, Span], owner: OpenFiles) -> Text:
         placeholders = SpanPlaceholders()
         masked = placeholders.mask(text)
         pieces = []
@@ -76,26 +86,31 @@ class Restorer:
             for ending in _END_OF_NAME.finditer(masked[mention.end() : mention.end() + _LONGEST_NAME]):
                 end = mention.end() + ending.end()
                 path = self._folder + masked[mention.end() : end]
-                if path not in opened:
-                    opened[path] = self._open(path, owner)
-                taken_out = opened[path]
-                if taken_out is not None:
-                    prefix, span = taken_out
-                    # A model may have made the path into a URL.
-                    before = masked[position : mention.start()].removesuffix("file://")
-                    pieces += [before, prefix, placeholders.placeholder_for(span)]
+                record = self._saved_files.find(path)
+                if record is None or record.data_uri_prefix is None:
+                    continue
+                start = _start_with_scheme(masked, mention.start())
+                if record.stood_in_prose or not stands_in_prose(masked, start, end):
+                    if path not in opened:
+                        opened[path] = self._open(record, owner)
+                    pieces += [
+                        masked[position:start],
+                        record.data_uri_prefix,
+                        placeholders.placeholder_for(opened[path]),
+                    ]
                     position = end
-                    break
+                break
         return placeholders.unmask("".join([*pieces, masked[position:]]))
 
-    def _open(self, path: str, owner: OpenFiles) -> tuple[str, Span] | None:
-        """The start of its `data:` URI and its bytes, or None if we did not take it out of one."""
-        record = self._saved_files.find(path)
-        if record is None or record.data_uri_prefix is None:
-            return None
+    def _open(self, record: SavedRecord, owner: OpenFiles) -> Span:
         try:
             file = self._saved_files.open(record, owner)
         except FileError as error:
             advice = "It stands for a picture or file in this text. Read the document again, or leave that path out."
             raise error.with_note(advice) from None
-        return record.data_uri_prefix, Span(file, 0, record.size, is_decoded=True)
+        return Span(file, 0, record.size, is_decoded=True)
+
+
+def _start_with_scheme(text: str, start: int) -> int:
+    """A model may have made the path into a URL."""
+    return start - len("file://") if text.endswith("file://", 0, start) else start

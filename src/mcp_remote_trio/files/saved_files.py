@@ -15,6 +15,7 @@ import json
 import logging
 import os
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
@@ -35,6 +36,14 @@ MAX_ENTRIES = 20_000
 _OPEN_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
+@attrs.frozen
+class TakenUri:
+    """What is needed to put a `data:` URI back. Its fields are described in `SavedRecord`."""
+
+    prefix: str
+    stood_in_prose: bool
+
+
 @attrs.frozen(kw_only=True)
 class SavedRecord:
     path: str
@@ -46,6 +55,8 @@ class SavedRecord:
     head_sha256: str
     # Set if we took it out of a document: all of its `data:` URI that came before the base64.
     data_uri_prefix: str | None = None
+    # Whether that URI stood among words, and not as a link's address or a whole value. An entry may lack it.
+    stood_in_prose: bool = True
 
     @classmethod
     def of(cls, path: Path, status: os.stat_result, head: bytes, media_type: str) -> "SavedRecord":
@@ -57,6 +68,14 @@ class SavedRecord:
             modified_ns=status.st_mtime_ns,
             head_sha256=_digest(head),
         )
+
+    def taken_from(self, uris: Sequence[TakenUri]) -> "SavedRecord":
+        """The same file may have been met in several places, now and before."""
+        if not uris:
+            return self
+        did_before = self.data_uri_prefix is not None and self.stood_in_prose
+        stood_in_prose = did_before or any(uri.stood_in_prose for uri in uris)
+        return attrs.evolve(self, data_uri_prefix=uris[0].prefix, stood_in_prose=stood_in_prose)
 
     def describes(self, status: os.stat_result) -> bool:
         is_same = (status.st_ino, status.st_size, status.st_mtime_ns) == (self.inode, self.size, self.modified_ns)

@@ -118,11 +118,12 @@ class ToolCalls:
     ) -> tuple[Json, bool]:
         """The result, and whether a file went with the call."""
         ledger = self._ledger_for(request)
-        filled = await self._uploads.fill(request, progress, ledger, terms)
+        restorer = Restorer(folder.path, self._saved_files)
+        filled = await self._uploads.fill(request, progress, ledger, terms, restorer)
         inside, out_of_band = filled.attached.inside, filled.attached.out_of_band
         try:
             # After the uploads, which take the paths that are meant as paths.
-            arguments = await Restorer(folder.path, self._saved_files).restore(filled.arguments, request.files)
+            arguments = await restorer.restore(filled.arguments, request.files)
             if arguments is not request.param("arguments"):
                 request = request.with_params(arguments=arguments)
             request = self._with_extension_declared(request, terms)

@@ -5,6 +5,7 @@ import enum
 import attrs
 
 from ...blobs.text import Text
+from ..saved_files import TakenUri
 from .tool_result import Field
 
 
@@ -62,8 +63,7 @@ class EmbeddedFile:
     sizes: tuple[int, ...] = ()
     # Set if it is only part of a file, to tell it from the other parts: "from-4096".
     part: str | None = None
-    # For a `data:` URI: all that comes before the base64, so that it can be put back.
-    data_uri_prefix: str | None = None
+    data_uri: TakenUri | None = None
 
 
 @attrs.frozen(eq=False)

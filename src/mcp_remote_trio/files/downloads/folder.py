@@ -6,7 +6,7 @@ Everything here blocks: use a thread.
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import attrs
@@ -16,7 +16,7 @@ from ...errors import FileError
 from ...open_files import OpenFiles
 from ...system import despite_other_readers, explain
 from ...text import human_size
-from ..saved_files import HEAD_BYTES, SavedFiles, SavedRecord
+from ..saved_files import HEAD_BYTES, SavedFiles, SavedRecord, TakenUri
 from .candidates import FileInfo
 from .names import FileName, choose_name
 from .partial import PartialFile
@@ -48,19 +48,15 @@ class DownloadFolder:
     # The name in this folder that a person has chosen for a result's first file.
     output: Path | None = None
 
-    def save(
-        self, blocks: Iterable[bytes], info: FileInfo, fallback_name: str, data_uri_prefix: str | None = None
-    ) -> Saved:
+    def save(self, blocks: Iterable[bytes], info: FileInfo, fallback_name: str, uris: Sequence[TakenUri] = ()) -> Saved:
         partial = PartialFile(self.path)
         try:
             partial.write(0, blocks)
-            return self.publish(partial, info, fallback_name, data_uri_prefix)
+            return self.publish(partial, info, fallback_name, uris)
         finally:
             partial.discard()
 
-    def publish(
-        self, partial: PartialFile, info: FileInfo, fallback_name: str, data_uri_prefix: str | None = None
-    ) -> Saved:
+    def publish(self, partial: PartialFile, info: FileInfo, fallback_name: str, uris: Sequence[TakenUri] = ()) -> Saved:
         """The same bytes under the same name are saved once: an earlier copy's path is given again."""
         with partial.explained():
             size = partial.size
@@ -73,8 +69,7 @@ class DownloadFolder:
                 partial.quarantine()  # First, so that it is never seen unmarked.
                 path = self._claim_free_name(partial, name)
                 record = SavedRecord.of(path, path.stat(), head, name.media_type)
-        record = attrs.evolve(record, data_uri_prefix=data_uri_prefix or record.data_uri_prefix)
-        self.saved_files.add(record, first_choice)
+        self.saved_files.add(record.taken_from(uris), first_choice)
         return Saved(Path(record.path), size, name.media_type, head)
 
     def move_to_output(self, saved: Saved) -> None:

@@ -58,7 +58,7 @@ def stand_in_for(outcome: Outcome) -> str:
 
 def _must_stay(candidate: EmbeddedFile, place: InField, outcome: Outcome) -> bool:
     """A picture that was not saved could not be put back, if its document were written again."""
-    return isinstance(outcome, NotSaved) and candidate.data_uri_prefix is not None and not place.is_whole
+    return isinstance(outcome, NotSaved) and candidate.data_uri is not None and not place.is_whole
 
 
 def _splice(field: Field, replacements: list[tuple[InField, str]]) -> None:

@@ -108,9 +108,9 @@ def _save(file: _File, call: ToolCall, folder: DownloadFolder, cap: int) -> Save
     part = next((copy.part for copy in file.copies if copy.part), None)
     if part is not None:
         info = FileInfo(f"{info.name or call.name}.{part}{PART_EXTENSION}")
-    prefix = next((copy.data_uri_prefix for copy in file.copies if copy.data_uri_prefix), None)
+    uris = [copy.data_uri for copy in file.copies if copy.data_uri]
     try:
-        saved = folder.save(decoded.blocks(), info, call.name, prefix)
+        saved = folder.save(decoded.blocks(), info, call.name, uris)
     except FileError as error:
         return NotSaved(str(error), content)
     return attrs.evolve(saved, is_part=part is not None)

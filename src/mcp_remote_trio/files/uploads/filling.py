@@ -10,11 +10,12 @@ from ...text import excerpt
 from ..downloads.apps import is_for_app_only
 from ..extension.negotiation import Speaker, Terms
 from ..ledger import Ledger
-from ..paths import parse_path
+from ..paths import is_data_uri, parse_path
 from ..registry import Registry
+from ..restore import Restorer
 from ..saved_files import SavedFiles
 from ..workspace import WorkspaceFinder
-from .arguments import may_name_files, plan_uploads, surely_names_a_file
+from .arguments import Upload, may_name_files, plan_uploads, surely_names_a_file
 from .markers import PREFIX
 from .parameters import FileParameters
 from .sending import Attached, Sender, UploadingCall
@@ -39,7 +40,7 @@ class Uploads:
     # By the tool's name and the extension's speaker: the entry that was walked, and what that gave.
     _walked: dict[tuple[str, Speaker], tuple[JsonObject, FileParameters]] = attrs.field(init=False, factory=dict)
 
-    async def fill(self, request: Request, caller: Caller, ledger: Ledger, terms: Terms) -> Filled:
+    async def fill(self, request: Request, caller: Caller, ledger: Ledger, terms: Terms, restorer: Restorer) -> Filled:
         name, given = as_text(request.param("name")), request.param("arguments")
         has_users_rule = any(rule.written_at for rule in self._registry.facts_about(name).arguments)
         if not has_users_rule and not may_name_files(given):
@@ -59,6 +60,7 @@ class Uploads:
             await trio.to_thread.run_sync(self._refuse_saved_paths, stray)
         if not uploads:
             return Filled(arguments)
+        uploads = [await _with_pictures_put_back(upload, restorer, request) for upload in uploads]
         call = UploadingCall(request, caller, await self._workspaces.find(request, caller), ledger, terms)
         return Filled(arguments, await self._sender.fill(uploads, call))
 
@@ -93,3 +95,10 @@ class Uploads:
                     f"`{excerpt(name)}` takes content, and {record.path} is only a saved file's path. "
                     f"To send the file, give {PREFIX}base64:{record.path}, or as text, {PREFIX}text:{record.path}."
                 )
+
+
+async def _with_pictures_put_back(upload: Upload, restorer: Restorer, request: Request) -> Upload:
+    """A model may write a document as a `data:` URI."""
+    if not is_data_uri(upload.source):
+        return upload
+    return attrs.evolve(upload, source=await restorer.restore(upload.source, request.files))

@@ -10,6 +10,8 @@ from ....blobs.decoding import decode_base64
 from ....blobs.text import length_of
 from ....text import vocabulary
 from ...facts import ToolFacts
+from ...restore import stands_in_prose
+from ...saved_files import TakenUri
 from ..base64_runs import ALL_BASE64, run_at
 from ..candidates import Base64Hint, EmbeddedFile, FileInfo, InField
 from ..keys import SiblingCache, base64_hint
@@ -86,4 +88,5 @@ def _is_source(result: ToolResult, field: Field, name: str | None) -> bool:
 def _candidate(field: Field, head: re.Match[str], end: int, name: str | None) -> EmbeddedFile:
     named = _NAME_PARAMETER.search(head["parameters"])
     info = FileInfo(unquote(named[1]) if named else name, head["type"])
-    return EmbeddedFile(InField(field, head.start(), end), field.text(head.end(), end), info, data_uri_prefix=head[0])
+    uri = TakenUri(head[0], stands_in_prose(field.masked, head.start(), end))
+    return EmbeddedFile(InField(field, head.start(), end), field.text(head.end(), end), info, data_uri=uri)
