@@ -227,6 +227,24 @@ async def test_tasks_whose_ids_are_no_strings_get_their_own_files(world, ids):
     assert "second.pdf" in text_of(await client.request("tasks/result", taskId=ids[1]))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads another process's descriptors")
+@pytest.mark.parametrize("cursor", ["", "QUJD" * 100_000], ids=["nothing", "a long cursor"])
+async def test_a_finished_task_keeps_a_spool_only_for_what_was_not_saved(world, cursor):
+    gateway, payload = (
+        await world.gateway(),
+        {"name": "a.pdf", "content": b64(sample("pdf", 400_000)), "cursor": cursor},
+    )
+    gateway.methods["tasks/result"] = lambda call: arcade_result(payload)
+    client = await world.connect(gateway)
+
+    def spools():
+        return sum(str(world.scratch) in str(link.resolve()) for link in client.proc("fd").iterdir())
+
+    for _ in range(2):
+        assert (await client.request("tasks/result", taskId="t"))["structuredContent"]["cursor"] == cursor
+        await eventually(lambda: spools() == bool(cursor))
+
+
 @pytest.mark.parametrize("era", ["handshake", "stateless"])
 async def test_a_result_that_comes_through_a_task_is_saved_once(world, era):
     gateway, content = await world.gateway(era), b"no magic bytes, so only the tool's name tells"

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 import attrs
 import trio
 
+from ..blobs.codec import encode
 from ..open_files import OpenFiles
 from ..protocol.messages import (
     Caller,
@@ -36,7 +37,7 @@ class _Task:
     call: Request
     lock: trio.Lock = attrs.field(factory=trio.Lock)
     result: Json = None
-    # The result outlives the poll that it came with.
+    # Those that the result still refers to. It outlives the poll that it came with.
     files: OpenFiles = attrs.field(factory=OpenFiles)
 
 
@@ -99,7 +100,7 @@ class DeferredResults:
                 saved = saved | {"_meta": without(as_object(result["_meta"]), EXTENSION)}
             if task_id and not has_failed and saved.get("content") is not result["content"]:
                 task.result = saved
-                task.files.share(cause.files)
+                task.files.hold(*encode(saved).files)
             return saved
 
 
