@@ -8,6 +8,7 @@ import trio
 
 from ..files import test_chunks
 from ..support.client import eventually
+from ..support.gateway import Refuse
 from ..support.http import fetch
 from ..support.platforms import WINDOWS, needs_signals
 from .steps import expire, login, only_sign_in
@@ -201,6 +202,36 @@ async def test_a_token_endpoint_outage_keeps_the_tokens(world, gateway, authorit
     assert "Try again later" in await client.opening_error()
     await open_and_call(client)
     assert len(world.tabs) == 1
+
+
+async def test_an_outage_does_not_hide_that_a_tool_ran_before_its_own_401(world, gateway, authority):
+    def send(call):
+        raise Refuse(-32000, "The mail went, and then the calendar said 401.", status=401)
+
+    gateway.add_tool("send", send)
+    await login(world, gateway.url)
+    client = await world.connect(gateway)
+    authority.token_failures = [(503, b"")] * 4
+    assert "The mail went" in await client.call_error("send")
+    assert len(gateway.calls("send")) == 1
+
+
+async def test_a_notice_at_exit_does_not_wait_for_a_client_that_has_stopped_reading(world, gateway, authority):
+    gateway.add_tool("large", lambda call: "some words " * 15_000)
+    await login(world, gateway.url)
+    client = await world.connect(gateway, "--no-browser")
+    authority.scope_needed = {"prompts/get": "prompts"}
+    await client.begin("prompts/get", name="any")  # The client accepts its link, and so is owed a notice.
+    await eventually(lambda: client.questions)
+    await client.request("ping")
+    client.reading = False
+    await client.request("ping")
+    await client.begin("tools/call", name="large", arguments={})
+    await eventually(lambda: gateway.calls("large"))
+    await trio.sleep(0.5)
+    await client.process.stdin.aclose()
+    with trio.fail_after(20):
+        await client.process.wait()
 
 
 async def test_a_gateway_that_refuses_fresh_tokens_gets_back_off(world, gateway, authority):

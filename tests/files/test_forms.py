@@ -105,6 +105,7 @@ async def test_the_model_is_told_of_markers_but_not_in_each_tool(world, gateway,
     ("uri", "name", "media_type", "content"),
     [
         ("data:text/csv,a%2Cb\n5%,é", "file.csv", "text/csv", "a,b\n5%,é".encode()),
+        ("data:text/plain; charset=utf-8; base64 ,SGk=", "file.txt", "text/plain", b"Hi"),
         ("data:text/plain;base64;name=../../n.txt,SGk=", "n.txt", "text/plain", b"Hi"),
         ("data:,20%de plus", "file.txt", "text/plain", b"20%de plus"),
         ("data:,", "file.txt", "text/plain", b""),

@@ -133,6 +133,19 @@ async def test_names_as_a_model_types_them(world, gateway):
     assert "ambiguous" in await refusal(client, "~/Ann's café 9.41 AM.png")
 
 
+async def test_a_name_that_differs_in_more_than_that_is_another_files(world, gateway):
+    world.file("x\u00b2.pdf")
+    assert "no file" in await refusal(await world.connect(gateway), "~/x2.pdf")
+
+
+@unix_only
+async def test_a_folders_path_is_not_sent_as_base64(world, gateway):
+    client = await world.connect(gateway)
+    assert "is a folder" in text_of(await client.call("upload", file_content_base64=str(world.home)))
+    await client.call("upload", file_content_base64="////")
+    assert gateway.calls("upload") == [{"file_content_base64": "////"}]
+
+
 async def test_paths_inside_arrays_and_attachments(world, gateway):
     item = {"type": "object", "properties": {"name": STRING, "content_base64": BYTES}}
     gateway.add_tool("many", lambda call: {}, {"uploads": {"type": "array", "items": item}})

@@ -15,7 +15,7 @@ import trio
 
 from ..auth.credentials import Credentials
 from ..auth.flow import AuthFlow, static_credential_refused
-from ..errors import AuthError, BridgeError, HttpError, Outcome
+from ..errors import BridgeError, HttpError, Outcome
 from ..imports import preload
 from ..net.connection import Body
 from ..net.headers import USER_AGENT, Headers, merged
@@ -184,7 +184,8 @@ async def _has_new_credentials(flow: AuthFlow, request: HttpRequest, refusal: Re
     challenge = refusal.headers.get("www-authenticate", "")
     try:
         return await flow.on_response(refusal.status, refusal.header_list, refusal.reason)
-    except AuthError:
+    except BridgeError:
+        # A renewal's failure says "did not run", which is not for it to say if the refusal was the tool's.
         # With no challenge, it may be about the session or the tool, and a sign-in would not help.
         is_about_session = request.is_in_session and refusal.says_session_is_gone and not challenge
         if is_about_session or not request.may_repeat_after(refusal):

@@ -33,6 +33,8 @@ class Descriptor:
     def __exit__(self, *_: object) -> None:
         if sys.platform != "win32" and self._is_polled and self._was_blocking:
             os.set_blocking(self._number, True)
+        # A task that is ending may still call `write_now`, which would now block the event loop.
+        self._is_polled = False
 
     async def read(self) -> bytes:
         """Returns b"" at the end, and a failure counts as the end."""

@@ -1,6 +1,7 @@
 """Finds and opens the file that a model named. It blocks: use a thread."""
 
 import os
+import re
 import stat
 import unicodedata
 from pathlib import Path, PurePath
@@ -77,7 +78,8 @@ def as_spelled_on_disk(path: Path) -> Path:
 
 
 def _plain(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).translate(_PLAIN_QUOTES)
+    with_plain_spaces = re.sub(r"\s", " ", name)
+    return unicodedata.normalize("NFC", with_plain_spaces).translate(_PLAIN_QUOTES)
 
 
 def _is_in_sandbox(path: PurePath) -> bool:

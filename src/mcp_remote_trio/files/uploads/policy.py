@@ -69,7 +69,9 @@ class Policy:
         try:
             named = made_absolute(path, self._bases)
             self._refuse_share(named)
-            return as_spelled_on_disk(named).is_file()
+            found = as_spelled_on_disk(named)
+            # A folder counts too, so that it is refused. But "////" is base64, and "next.js" may be a word.
+            return found.is_file() or (path.is_absolute() and bool(path.name) and found.is_dir())
         except (FileError, OSError):
             return False
 

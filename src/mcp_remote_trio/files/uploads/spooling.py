@@ -27,7 +27,8 @@ _NAME_PARAMETER = re.compile(r";\s*(?:file)?name=\"?([^;\"]+)", re.I)
 def file_of_data_uri(uri: Text, owner: OpenFiles) -> LocalFile:
     header, _, start = start_of(uri).lstrip().partition(",")
     content = start if isinstance(uri, str) else LongText((start, *uri.parts[1:]))
-    file = _spool(_blocks_of(content, is_base64="base64" in header.lower().split(";")), owner)
+    parameters = [parameter.strip() for parameter in header.lower().split(";")]
+    file = _spool(_blocks_of(content, is_base64="base64" in parameters), owner)
     stated_type = header.partition(":")[2].partition(";")[0]
     head = file.read(0, min(_HEAD_BYTES, file.version.size))
     media_type = media.clean_type(stated_type) or media.sniff(head) or (media.UNKNOWN if stated_type else "text/plain")
