@@ -8,26 +8,25 @@ first one wins: the browser's redirect, a pasted address, or new tokens from ano
 import functools
 import math
 import time
-from collections.abc import Awaitable, Callable
 
 import attrs
 import trio
 
-from ..errors import AuthError, BridgeError, SignInRequired
-from ..net.server import Incoming, Reply, serve_http
+from ..errors import AuthError, SignInRequired
+from ..net.server import serve_http
 from ..shared_work import Promise
-from ..tasks import despite_cancellation, open_nursery
+from ..tasks import open_nursery
 from . import code_grant, device_grant
 from .attempts import Attempt, Attempts
 from .browser import open_browser
 from .discovery import same_issuer
-from .keeper import EXIT_GRACE_SECONDS, GrantKeeper
+from .keeper import GrantKeeper
 from .locks import ProcessLock
 from .machine_grants import act_as_machine
 from .oauth import OAuth
-from .pages import page
 from .person import Person
 from .records import Grant, Invitation, OAuthClient
+from .redemption import Redemption
 from .redirect import Redirect, open_redirect, open_redirect_at
 from .registration import continuing, describe_client
 from .reuse import Known, registered
@@ -58,9 +57,7 @@ class _SignIn:
         self._first_stamp: float | None = None
         self._invitation: Invitation | None = None
         self._is_leading = False
-        # Held while a code is redeemed and saved, so that a reloaded tab cannot spend it twice.
-        self._redeeming = trio.Lock()
-        self._redeemed: Grant | None = None
+        self._redemption = Redemption(oauth, keeper, self._attempts, self._result)
 
     async def run(self) -> Grant:
         self._first_stamp = await self._stored_stamp()
@@ -68,7 +65,7 @@ class _SignIn:
             async with open_nursery(cancel_at_exit=True) as nursery:
                 nursery.start_soon(self._lead, nursery, patience)
                 nursery.start_soon(self._watch_other_processes)
-                nursery.start_soon(self._person.take_pastes, self._take_paste)
+                nursery.start_soon(self._person.take_pastes, self._redemption.take_paste)
                 return await self._result.get()
         raise self._timed_out()
 
@@ -131,7 +128,7 @@ class _SignIn:
             endpoint = device_grant.device_endpoint(server)
             # It has no page to look at first, so a new registration is the surer way.
             client = await registered(oauth, server, client, attrs.evolve(known, trusted=None))
-            grant = await self._obtain_and_save(lambda: device_grant.run(oauth, endpoint, client, invite))
+            grant = await self._redemption.obtain_and_save(lambda: device_grant.run(oauth, endpoint, client, invite))
             self._result.resolve(grant)
             return
 
@@ -152,7 +149,7 @@ class _SignIn:
         return Known(trusted, [last, *others] if last else others)
 
     async def _serve(self, redirect: Redirect) -> None:
-        await serve_http(redirect.listener, functools.partial(self._take_redirect, redirect.path))
+        await serve_http(redirect.listener, functools.partial(self._redemption.take_redirect, redirect.path))
 
     async def _invite(self, nursery: trio.Nursery, attempt: Attempt) -> None:
         await self._attempts.add(self._without_users_secret(attempt))
@@ -188,7 +185,7 @@ class _SignIn:
     async def _take_tokens_from_elsewhere(self) -> bool:
         if await self._stored_stamp() == self._first_stamp:
             return False
-        if self._redeemed or self._redeeming.locked():  # They are our own, and the page is still to be sent.
+        if self._redemption.is_under_way:
             return False
         if await self._attempts.unfinished():  # It was only a refresh: a sign-in would have cleared these.
             return False
@@ -196,54 +193,3 @@ class _SignIn:
         if grant is not None:
             self._result.resolve(grant)
         return grant is not None
-
-    async def _take_redirect(self, callback_path: str, request: Incoming) -> Reply:
-        path = request.target.partition("?")[0]
-        if request.method != "GET" or path != callback_path:
-            return Reply(404)
-        try:
-            grant = await self._redeem(request.target)
-        except code_grant.OfflineAccessRefused as refusal:
-            return Reply(302, {"Location": refusal.plainer.invitation.link, "Referrer-Policy": "no-referrer"})
-        except code_grant.UnknownRedirect as error:
-            return page(400, "Still waiting for the sign-in", str(error))
-        except BridgeError as error:
-            return page(400, "Not signed in", str(error), functools.partial(self._result.reject, error))
-        detail = f"You are signed in to {self._settings.gateway}. You can close this tab."
-        # The result ends the server, so it waits until the page has gone out.
-        return page(200, "Signed in", detail, functools.partial(self._result.resolve, grant))
-
-    async def _take_paste(self, address: str) -> str | None:
-        try:
-            self._result.resolve(await self._redeem(address))
-        except (code_grant.UnknownRedirect, code_grant.OfflineAccessRefused) as error:
-            return str(error)
-        return None
-
-    async def _redeem(self, redirect: str) -> Grant:
-        async with self._redeeming:
-            if self._redeemed is None:
-                attempts = await self._attempts.unfinished()
-                finish = functools.partial(code_grant.finish, self._oauth, attempts, redirect)
-                self._redeemed = await self._obtain_and_save(finish)
-            return self._redeemed
-
-    async def _obtain_and_save(self, obtain: Callable[[], Awaitable[Grant]]) -> Grant:
-        """Save the tokens, or tell the waiting processes why there are none."""
-        try:
-            grant = await obtain()
-        except code_grant.UnknownRedirect:
-            raise
-        except code_grant.OfflineAccessRefused as refusal:
-            await self._attempts.add(refusal.plainer)
-            raise
-        except BridgeError as error:
-            await self._attempts.fail(str(error))
-            raise
-
-        async def save() -> None:
-            await self._keeper.save_new(grant)
-            await self._attempts.clear()
-
-        await despite_cancellation(save, EXIT_GRACE_SECONDS)
-        return grant
