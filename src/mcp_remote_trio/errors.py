@@ -167,6 +167,13 @@ class SignInRequired(AuthError):
         self.gateway_said = ""
 
 
+class TabLeftOpen(SignInRequired):
+    """A reason to listen for another process's tab, but not to open one. It is raised if that leads nowhere."""
+
+    def __init__(self, current_token: str | None) -> None:
+        super().__init__("Nobody finished the sign-in that another process began.", {}, current_token)
+
+
 class KeychainPending(SignInRequired):
     """The person has to answer the keychain's prompt, not sign in."""
 

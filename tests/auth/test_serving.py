@@ -221,9 +221,10 @@ async def test_a_notice_at_exit_does_not_wait_for_a_client_that_has_stopped_read
     await login(world, gateway.url)
     client = await world.connect(gateway, "--no-browser")
     authority.scope_needed = {"prompts/get": "prompts"}
-    await client.begin("prompts/get", name="any")  # The client accepts its link, and so is owed a notice.
+    held = await client.begin("prompts/get", name="any")  # The client accepts its link, and so is owed a notice.
     await eventually(lambda: client.questions)
-    await client.request("ping")
+    await trio.sleep(0.3)
+    await client.send(method="notifications/cancelled", params={"requestId": held})
     client.reading = False
     await client.request("ping")
     await client.begin("tools/call", name="large", arguments={})

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from ..errors import BridgeError, KeychainPending, SignInRequired
+from ..errors import BridgeError, KeychainPending, SignInRequired, TabLeftOpen
 from ..settings import Settings
 from ..shared_work import SharedWork
 from ..tasks import Supervisor
@@ -55,6 +55,8 @@ class SharedSignIn:
         self.person = _WatchedPerson(person)
         self._last_failure: BridgeError | None = None
         self._quiet_until = -math.inf
+        # From the last request that joined the sign-in under way.
+        self._latest_need: SignInRequired | None = None
         # A person may take longer than any client waits. ARCADE_LOGIN_TIMEOUT_SECONDS is the deadline.
         self._work = SharedWork(supervisor, self._sign_in, name="Signing in", seconds=math.inf, outlives_waiters=True)
 
@@ -62,6 +64,7 @@ class SharedSignIn:
         """Start a sign-in or join the one under way. Raises if it fails."""
         if self._last_failure is not None and trio.current_time() < self._quiet_until:
             raise self._last_failure.with_outcome(need.outcome)
+        self._latest_need = need
         await self._work.run(need)
 
     async def unseen_invitation(self) -> Invitation:
@@ -80,7 +83,7 @@ class SharedSignIn:
         authorizer = self._authorizer
         if await Attempts(authorizer.store.folder, authorizer.account).just_begun(self._settings.login_command):
             grant = await authorizer.grant()
-            await self._work.run(SignInRequired("", {}, grant.tokens.access_token if grant else None))
+            await self._work.run(TabLeftOpen(grant.tokens.access_token if grant else None))
 
     @property
     def is_in_use(self) -> bool:
@@ -107,15 +110,27 @@ class SharedSignIn:
                 log.warning("%s", need)
                 await self._authorizer.wait_for_keychain()
             else:
-                await self._authorizer.sign_in(need, self.person)
+                await self._involve_person(need)
                 log.info("Signed in to %s.", self._settings.gateway)
             has_succeeded = True
+        except TabLeftOpen:
+            pass  # No request was waiting, so there is nobody to tell.
         except BridgeError as error:
             raise self._remember_failure(error, need) from error
         finally:
+            self._latest_need = None
             self.person.invitation = None
             for observer in self.observers:
                 self._supervisor.start_soon(observer, has_succeeded)
+
+    async def _involve_person(self, need: SignInRequired) -> None:
+        try:
+            await self._authorizer.sign_in(need, self.person)
+        except TabLeftOpen:
+            # Only a client's own request may open a tab.
+            if self._latest_need is None:
+                raise
+            await self._authorizer.sign_in(self._latest_need, self.person)
 
     def _remember_failure(self, error: BridgeError, need: SignInRequired) -> BridgeError:
         was_invited = self.person.invitation is not None

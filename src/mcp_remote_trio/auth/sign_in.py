@@ -2,17 +2,18 @@
 
 Whoever holds the account's sign-in lock leads: it registers, listens and opens the one tab. The
 others watch the store. If the leader dies, the next takes over. Three things can end it, and the
-first one wins: the browser's redirect, a pasted address, or new tokens from another process.
+first one wins: the browser's redirect, a pasted address, or what another process does to the store.
 """
 
 import functools
 import math
 import time
+from collections.abc import Awaitable, Callable
 
 import attrs
 import trio
 
-from ..errors import AuthError, SignInRequired
+from ..errors import AuthError, SignInRequired, TabLeftOpen
 from ..net.server import serve_http
 from ..shared_work import Promise
 from ..tasks import open_nursery
@@ -36,6 +37,7 @@ _WATCH_SECONDS = 0.2
 
 
 async def sign_in(oauth: OAuth, keeper: GrantKeeper, need: SignInRequired | None, person: Person) -> Grant:
+    """With no `need`, the person asked for it themselves."""
     if keeper.account.machine:
         grant = await act_as_machine(oauth, None, await oauth.provoke_challenge())
         await keeper.save_new(grant)
@@ -64,7 +66,7 @@ class _SignIn:
         with trio.move_on_after(self._settings.env.login_seconds) as patience:
             async with open_nursery(cancel_at_exit=True) as nursery:
                 nursery.start_soon(self._lead, nursery, patience)
-                nursery.start_soon(self._watch_other_processes)
+                nursery.start_soon(self._follow)
                 nursery.start_soon(self._person.take_pastes, self._redemption.take_paste)
                 return await self._result.get()
         raise self._timed_out()
@@ -103,16 +105,32 @@ class _SignIn:
             raise AuthError(failure)
         return False
 
-    async def _run_grant(self, nursery: trio.Nursery, earlier: OAuthClient | None) -> None:
-        oauth, settings = self._oauth, self._settings
-        # A client may probe with one process, end it, and start another. One tab does for both.
-        left_open = await self._attempts.just_begun(settings.login_command) if self._need else None
-        if left_open is not None:
-            redirect = await open_redirect_at(left_open.redirect_uri, "the open tab comes back to it")
-            async with redirect.listener:
-                self._show(left_open.invitation)
-                await self._serve(redirect)
+    async def _honour_open_tab(self) -> bool:
+        """A client may probe with one process, end it, and start another. One tab does for both.
 
+        Returns whether the sign-in has ended. If not, the person needs a new tab.
+        """
+        find_tab = functools.partial(self._attempts.just_begun, self._settings.login_command)
+        left_open = await find_tab()
+        if left_open is None:
+            return False
+        try:
+            redirect = await open_redirect_at(left_open.redirect_uri, "the open tab comes back to it")
+        except AuthError:  # A new tab may be able to use another port.
+            return False
+        async with redirect.listener, open_nursery(cancel_at_exit=True) as nursery:
+            self._show(left_open.invitation)
+            nursery.start_soon(self._serve, redirect)
+            await self._wait_until_gone(find_tab)
+        return await self._has_ended_elsewhere()
+
+    async def _run_grant(self, nursery: trio.Nursery, earlier: OAuthClient | None) -> None:
+        if self._need and await self._honour_open_tab():
+            return
+        if isinstance(self._need, TabLeftOpen):
+            raise self._need
+
+        oauth, settings = self._oauth, self._settings
         challenge = self._need.challenge if self._need else await oauth.provoke_challenge()
         server = await oauth.discover(challenge, earlier)
         if earlier is not None and not same_issuer(earlier.issuer, server.issuer):
@@ -154,6 +172,7 @@ class _SignIn:
     async def _invite(self, nursery: trio.Nursery, attempt: Attempt) -> None:
         await self._attempts.add(self._without_users_secret(attempt))
         self._show(attempt.invitation)
+        nursery.start_soon(self._end_with_the_attempts)
         if self._person.has_browser:
             nursery.start_soon(open_browser, attempt.invitation.link)
 
@@ -169,14 +188,28 @@ class _SignIn:
             self._invitation = invitation
             self._person.invite(invitation)
 
-    async def _watch_other_processes(self) -> None:
-        while True:
-            await trio.sleep(_WATCH_SECONDS)
-            if await self._take_tokens_from_elsewhere():
-                return
+    async def _follow(self) -> None:
+        """Until we lead, show the leader's link and watch for its tokens."""
+        await trio.sleep(_WATCH_SECONDS)
+        while not self._is_leading and not await self._take_tokens_from_elsewhere():
             attempts = await self._attempts.unfinished()
             if attempts and not self._is_leading:
                 self._show(attempts[-1].invitation)
+            await trio.sleep(_WATCH_SECONDS)
+
+    async def _end_with_the_attempts(self) -> None:
+        """A paste or a `logout` in another process removes them. Our lock would then hold up the next `login`."""
+        await self._wait_until_gone(self._attempts.unfinished)
+        if not await self._take_tokens_from_elsewhere():
+            withdrawn = f"The sign-in's link has expired or was withdrawn. Run `{self._settings.login_command}`."
+            raise AuthError(await self._attempts.failure_since(self._started_at) or withdrawn)
+
+    async def _wait_until_gone(self, find_attempt: Callable[[], Awaitable[object]]) -> None:
+        """It never returns in the middle of a redemption, which must not be cut short."""
+        while True:
+            await trio.sleep(_WATCH_SECONDS)
+            if not await find_attempt() and not self._redemption.is_under_way:
+                return
 
     async def _stored_stamp(self) -> float | None:
         entry = (await self._keeper.store.entries()).get(self._keeper.account.key)
@@ -187,7 +220,7 @@ class _SignIn:
             return False
         if self._redemption.is_under_way:
             return False
-        if await self._attempts.unfinished():  # It was only a refresh: a sign-in would have cleared these.
+        if await self._attempts.has_any_record():  # It was only a refresh: a sign-in would have cleared that.
             return False
         grant = await self._keeper.newest()
         if grant is not None:
