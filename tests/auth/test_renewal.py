@@ -1,6 +1,7 @@
 """Renewing a token: several refusals at once, a store that cannot be written, and a clock that jumps."""
 
 import errno
+import json
 import time
 
 import pytest
@@ -8,11 +9,12 @@ import trio
 import trio.testing
 
 from mcp_remote_trio.auth import patience, store
+from mcp_remote_trio.auth.probation import Probation
 from mcp_remote_trio.errors import AuthError
 
 from ..support.client import eventually
 from ..support.in_process import bridge_to
-from .steps import login, only_sign_in
+from .steps import login, only_sign_in, stored
 
 
 @pytest.fixture
@@ -123,3 +125,51 @@ async def test_a_401_that_speaks_of_a_session_renews_the_token(world, gateway, a
     await client.call("echo")
     authority.access.clear()
     assert (await client.call("echo", n=2))["structuredContent"] == {"n": 2}
+
+
+async def test_a_token_that_still_works_does_not_wait_long_for_its_successor(world, gateway, authority, signed_in):
+    document = stored(world)
+    for entry in document["mcp-remote-trio"]["sign_ins"].values():
+        entry["sign_in"] |= {"obtained_at": time.time() - 3545, "expires_at": time.time() + 55}
+    (world.state / "credentials.json").write_text(json.dumps(document))
+    asked, may_answer = [], trio.Event()
+
+    async def hold(exchange):
+        asked.append(exchange.path)
+        await may_answer.wait()
+
+    authority.on_head = hold
+    client = await world.connect(gateway)
+    await client.call("echo")
+    assert asked == ["/token"]
+    may_answer.set()
+    await eventually(lambda: authority.spent and only_sign_in(world)["refresh_token"] not in authority.spent)
+
+
+async def test_no_refresh_leaves_once_the_bridge_is_ending(gateway, authority, signed_in):
+    async with bridge_to(gateway) as host:
+        authority.token_failures = [(503, b"")] * 2
+        authority.access.clear()
+        host.begin("initialize", protocolVersion="2025-11-25")
+        await eventually(lambda: not authority.token_failures)
+    assert not authority.spent
+
+
+@pytest.mark.parametrize("status", [404, 405])
+async def test_a_missing_token_endpoint_does_not_erase_the_tokens(world, gateway, authority, signed_in, status):
+    before = only_sign_in(world)
+    authority.token_failures = [(status, {"error": "Not Found"})]
+    authority.access.clear()
+    client = await world.start(gateway.url, ARCADE_AUTO_LOGIN="0")
+    assert "needs a sign-in" in await client.opening_error()
+    assert only_sign_in(world) == before
+
+
+def test_a_token_that_worked_and_is_then_refused_is_not_taken_for_a_new_one():
+    probation = Probation()
+    probation.note_refusal("resources/list")
+    probation.begin("new")
+    probation.note_acceptance("new", "tools/call")
+    assert probation.covers("new")
+    probation.note_refusal("tools/call")
+    assert not probation.covers("new")

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from .person import Person
 
 _EARLY_RETRY_SECONDS = 15
+# How long a token that still works waits for its successor. Codex gives a server 10 s to start.
+_EARLY_WAIT_SECONDS = 3
 # Long enough for a person to answer the keychain's prompt.
 _LOAD_SECONDS = 300
 # Longer than the waits inside a renewal, each of which explains itself better.
@@ -119,7 +121,8 @@ class Authorizer:
         except AuthError as error:
             raise error.with_note(self._note) from error
         if need is not None and wants_more_scope(need.challenge):
-            self._stepped_up_to.update(need.challenge.get("scope", "").split())
+            # The sign-in may have been another process's, which asked for other scopes.
+            self._stepped_up_to |= set(need.challenge.get("scope", "").split()) & set(grant.client.scopes)
         self._keeper.adopt(grant)
         self._probation.begin(grant.tokens.access_token)
 
@@ -144,8 +147,11 @@ class Authorizer:
         if not grant.tokens.is_expired and trio.current_time() < self._next_early_renewal:
             return
         stale = grant.tokens.access_token
+        # A command would end before the renewal did, and lose the new tokens.
+        must_wait = grant.tokens.is_expired or self._settings.is_for_a_person
         try:
-            await self._unless_keychain_prompts(functools.partial(self._renewal.run, stale, None, key=stale))
+            with trio.move_on_after(math.inf if must_wait else _EARLY_WAIT_SECONDS):
+                await self._unless_keychain_prompts(functools.partial(self._renewal.run, stale, None, key=stale))
         except BridgeError:
             if grant.tokens.is_expired:
                 raise
@@ -163,8 +169,7 @@ class Authorizer:
             if grant is not None and stale is not None and challenge is not None:
                 await self._check_that_renewal_could_help(grant, stale, challenge)
             if self._is_renewable(grant):
-                exchange = functools.partial(self._exchange, grant, challenge or {})
-                await despite_cancellation(exchange, EXIT_GRACE_SECONDS)
+                await self._exchange(grant, challenge or {})
                 if self._keeper.grant is not grant and self._access_token is not None:
                     return
         if challenge is not None:
@@ -198,17 +203,25 @@ class Authorizer:
     async def _exchange(self, grant: Grant | None, challenge: Challenge) -> None:
         oauth = await self._oauth()
         from .machine_grants import act_as_machine
+        from .oauth import patiently
 
         if grant is not None and self._lacks_dpop(grant, challenge):
             grant = attrs.evolve(grant, client=attrs.evolve(grant.client, dpop_key=await new_dpop_key()))
-        renewed: Grant | None
         if grant is None or self.account.machine:
-            renewed = await act_as_machine(oauth, grant.client if grant else None, challenge)
-        else:
+            await self._keep(await act_as_machine(oauth, grant.client if grant else None, challenge))
+            return
+
+        async def refresh() -> None:
             renewed = await oauth.refresh(grant)
-        if renewed is not None:
-            self._probation.begin(renewed.tokens.access_token)
-            await self._keeper.keep_renewed(renewed)
+            if renewed is not None:
+                await self._keep(renewed)
+
+        # A refresh that has left must be saved, even at exit. But then no further one may leave.
+        await patiently(functools.partial(despite_cancellation, refresh, EXIT_GRACE_SECONDS))
+
+    async def _keep(self, renewed: Grant) -> None:
+        self._probation.begin(renewed.tokens.access_token)
+        await self._keeper.keep_renewed(renewed)
 
     def _needs_person(self, refused: str | None, challenge: Challenge) -> SignInRequired:
         settings = self._settings

@@ -3,7 +3,9 @@
 import functools
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote_plus
 
 import attrs
@@ -27,10 +29,13 @@ _RETRY_DELAYS = (0.5, 1, 2)
 # OAuth error codes.
 _TEMPORARY = ("temporarily_unavailable", "server_error")
 _UNKNOWN_CLIENT = ("invalid_client", "unauthorized_client")
+# As from a proxy during a deployment, whose JSON may well have an `error`.
+_NO_SUCH_ROUTE = (404, 405)
 _JWT_ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 
 # A field whose value is empty is left out.
 Form = dict[str, str | None]
+T = TypeVar("T")
 
 
 class TokenRefused(AuthError):
@@ -70,7 +75,7 @@ class OAuth:
         return not server.is_guessed and not same_issuer(server.issuer, client.issuer)
 
     async def refresh(self, grant: Grant) -> Grant | None:
-        """If the server has ended the grant, the result has no tokens.
+        """One try. If the server has ended the grant, the result has no tokens.
 
         None means that something else turned us away, such as a firewall. A person is needed then
         too, but the tokens are worth keeping.
@@ -81,7 +86,8 @@ class OAuth:
             is_unknown_client = error.oauth_error in _UNKNOWN_CLIENT
             if is_unknown_client and grant.client.preregistered:
                 raise error.with_note(f"If it persists, run `{self.settings.login_command}`.") from None
-            if not error.oauth_error and error.token_status not in (400, 401):
+            is_oauths_verdict = bool(error.oauth_error) or error.token_status in (400, 401)
+            if not is_oauths_verdict or error.token_status in _NO_SUCH_ROUTE:
                 log.warning("%s", error)
                 return None
             client = attrs.evolve(grant.client, client_id="") if is_unknown_client else grant.client
@@ -89,7 +95,8 @@ class OAuth:
 
     async def _refresh_with_or_without_scope(self, grant: Grant) -> Grant:
         """Entra refuses a refresh that has no scope, and Salesforce one that has. Neither refusal spends the token."""
-        redeem = functools.partial(self.redeem, grant.client, "refresh_token", refresh_token=grant.tokens.refresh_token)
+        token = grant.tokens.refresh_token
+        redeem = functools.partial(self._redeem_once, grant.client, "refresh_token", refresh_token=token)
         try:
             renewed = await redeem(scope=" ".join(grant.scopes))
         except TokenRefused as error:
@@ -103,9 +110,12 @@ class OAuth:
         return renewed
 
     async def redeem(self, client: OAuthClient, grant_type: str, **fields: str | None) -> Grant:
+        return await patiently(functools.partial(self._redeem_once, client, grant_type, **fields))
+
+    async def _redeem_once(self, client: OAuthClient, grant_type: str, **fields: str | None) -> Grant:
         client = self._with_current_secret(client)
         form = {"grant_type": grant_type, "resource": client.resource, **fields}
-        response = await self._request_token_patiently(client, form)
+        response = await self._request_token(client, form)
         answer = json_of(response)
         access_token = as_text(answer.get("access_token")).strip()
         # It goes into a header as it is.
@@ -160,15 +170,6 @@ class OAuth:
             return attrs.evolve(client, client_secret=settings.env.client_secret)
         return client
 
-    async def _request_token_patiently(self, client: OAuthClient, form: Form) -> httpx.Response:
-        """A request whose answer was lost is not repeated: it may have spent the code or the token."""
-        for delay in _RETRY_DELAYS:
-            try:
-                return await self._request_token(client, form)
-            except (NotDelivered, Outage):
-                await trio.sleep(delay)
-        return await self._request_token(client, form)
-
     async def _request_token(self, client: OAuthClient, form: Form) -> httpx.Response:
         response = await self._post_with_proof(client, form)
         if json_of(response).get("error") == "use_dpop_nonce":
@@ -188,6 +189,16 @@ class OAuth:
         response = await self.post(client, client.token_endpoint, form, proof)
         self._dpop_nonce = response.headers.get("dpop-nonce", self._dpop_nonce)
         return response
+
+
+async def patiently(request_token: Callable[[], Awaitable[T]]) -> T:
+    """A request whose answer was lost is not repeated: it may have spent the code or the token."""
+    for delay in _RETRY_DELAYS:
+        try:
+            return await request_token()
+        except (NotDelivered, Outage):
+            await trio.sleep(delay)
+    return await request_token()
 
 
 async def _proof_of_client(client: OAuthClient) -> Form:
