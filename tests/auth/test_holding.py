@@ -3,8 +3,13 @@
 import pytest
 import trio.testing
 
+from mcp_remote_trio.auth.holds import Holds
+from mcp_remote_trio.auth.person import PersonBehindClient
 from mcp_remote_trio.auth.sign_in_gate import SIGN_IN_TOOL
-from mcp_remote_trio.protocol.messages import Notification
+from mcp_remote_trio.errors import AuthError, SignInRequired
+from mcp_remote_trio.net.urls import Url
+from mcp_remote_trio.protocol.messages import Notification, Request
+from mcp_remote_trio.settings import Environment, Settings
 
 from ..support.client import eventually, text_of
 from ..support.http import fetch, free_port
@@ -130,3 +135,23 @@ async def test_a_question_that_a_stateless_client_drops_is_put_again(world, gate
     for _ in range(2):
         reply = await client.reply_to(await client.begin("tools/call", name="echo", arguments={}))
         assert reply["result"]["resultType"] == "input_required"
+
+
+async def test_a_listing_that_failed_in_the_pause_does_not_use_up_the_next_ones_time(mock_clock):
+    class SignIn:
+        person = PersonBehindClient(settings := Settings(gateway=Url.parse("http://127.0.0.1:1"), env=Environment()))
+        is_pausing = True
+
+        async def finish(self, need):
+            if self.is_pausing:
+                raise AuthError("Denied.")
+            await trio.sleep(5)
+
+    mock_clock.autojump_threshold = 0
+    sign_in = SignIn()
+    holds, need = Holds(sign_in.settings, sign_in), SignInRequired("", {}, None)
+    with pytest.raises(AuthError):
+        await holds.hold(Request("tools/list"), None, need, trio.current_time())
+    await trio.sleep(60)
+    sign_in.is_pausing = False
+    assert await holds.hold(Request("tools/list"), None, need, trio.current_time())

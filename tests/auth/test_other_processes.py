@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import trio
 
-from ..support.client import eventually
+from ..support.client import eventually, text_of
 from ..support.http import free_port
 from ..support.world import BRIDGE
 from .steps import login
@@ -125,3 +125,26 @@ async def test_a_bridges_refresh_does_not_pass_for_the_end_of_a_login(world, gat
     may_go_on.set()
     await eventually(lambda: "/authorize" in output() or process.returncode is not None)
     assert "Signed in" not in output()
+
+
+async def test_a_step_up_is_made_even_after_following_one_for_other_scopes(world, gateway, authority):
+    await login(world, gateway.url)
+    leader, follower = await world.connect(gateway), await world.connect(gateway)
+    authority.scope_needed = {"prompts/get": "prompts", "tools/call": "write"}
+    await leader.begin("prompts/get", name="any")
+    await eventually(lambda: len(world.tabs) == 2)
+    call = await follower.begin("tools/call", name="echo", arguments={})
+    await eventually(lambda: "/authorize" in follower.stderr)
+    await world.approve(1)
+    await eventually(lambda: len(world.tabs) == 3)
+    await world.approve(2)
+    assert "isError" not in (await follower.reply_to(call))["result"]
+
+
+async def test_the_stand_in_tool_announces_the_real_ones_after_a_login_at_a_terminal(world, gateway):
+    client = await world.start(gateway.url, ARCADE_LOGIN_TIMEOUT_SECONDS="10")
+    await client.open()
+    await eventually(lambda: "Nobody finished" in client.stderr)
+    await login(world, gateway.url)
+    assert "Signed in" in text_of(await client.call("mcp_remote_sign_in"))
+    assert client.notes("notifications/tools/list_changed")

@@ -5,7 +5,7 @@ import math
 import attrs
 import trio
 
-from ..errors import SignInRequired
+from ..errors import BridgeError, SignInRequired
 from ..protocol.messages import DISCOVER, INITIALIZE, Caller, Request
 from ..protocol.versions import LISTS, stateless_version
 from ..settings import Settings
@@ -54,6 +54,10 @@ class Holds:
                 # A stateless client's request has ended with our question, and no tool may run until it is back.
                 async with hold.question:
                     return not hold.scope.cancel_called
+        except BridgeError:
+            # In the pause after a failure no sign-in begins, so none would end and clear these.
+            self._start_began_at = self._lists_began_at = None
+            raise
         finally:
             self._holds.remove(hold)
 

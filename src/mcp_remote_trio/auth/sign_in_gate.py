@@ -93,6 +93,7 @@ class SignInGate(PeerProxy):
     async def _forward(self, request: Request, caller: Caller) -> Json:
         if request.method == CALL_TOOL and request.param("name") == SIGN_IN_TOOL:
             await self._inner.call(own_request(LIST_TOOLS, {}, request), caller)
+            await self._announce_stale_lists()  # The person may have signed in at a terminal.
             done = "Signed in. If the gateway's tools have not appeared, ask the user to reconnect this server."
             return {"content": [text_block(done)]}
         try:
@@ -125,7 +126,11 @@ class SignInGate(PeerProxy):
 
     async def _after_sign_in(self, has_succeeded: bool) -> None:
         await self._holds.start_afresh()
-        while has_succeeded and self._handshake_client and self._stale_lists:
+        if has_succeeded:
+            await self._announce_stale_lists()
+
+    async def _announce_stale_lists(self) -> None:
+        while self._handshake_client and self._stale_lists:
             change = LIST_CHANGES[self._stale_lists.pop()]
             await self._handshake_client.notify(Notification(change.notification))
 
