@@ -1,4 +1,4 @@
-"""Collects reference cycles by the clock.
+"""Collects reference cycles by the clock, and returns free memory to the system.
 
 Python collects by the number of objects, and ours are few and large: each of Trio's TLS streams is
 a cycle that holds OpenSSL's buffers, and a cancellation's traceback holds a transfer's blocks. Left
@@ -14,8 +14,10 @@ from typing import NoReturn
 import trio
 
 INTERVAL_SECONDS = 2
-# A large catalog makes a collection slow, so it is then made less often.
-_SHARE_OF_TIME = 0.005
+# Trimming takes a millisecond, so it does not wait for a collection.
+TRIM_SECONDS = 0.5
+# A large catalog makes a collection slow, so it is then made less often. Without one it takes about 10 ms.
+_SHARE_OF_TIME = 0.01
 # Fewer new objects than this mean that the bridge has been idle.
 _SIGN_OF_WORK = 20
 # From glibc's malloc.h.
@@ -24,14 +26,17 @@ _M_ARENA_MAX = -8
 
 async def collect_forever() -> NoReturn:
     gc.freeze()  # What was imported is never garbage, and need not be searched.
-    pause = 0.0
+    next_collection = trio.current_time() + INTERVAL_SECONDS
     while True:
-        await trio.sleep(max(INTERVAL_SECONDS, pause / _SHARE_OF_TIME))
-        if gc.get_count()[0] >= _SIGN_OF_WORK:
+        await trio.sleep(TRIM_SECONDS)
+        if gc.get_count()[0] < _SIGN_OF_WORK:
+            continue
+        if trio.current_time() >= next_collection:
             started = time.thread_time()
             gc.collect()
-            _return_free_memory()
             pause = time.thread_time() - started
+            next_collection = trio.current_time() + max(INTERVAL_SECONDS, pause / _SHARE_OF_TIME)
+        _return_free_memory()
 
 
 def use_one_heap() -> None:
@@ -43,7 +48,7 @@ def use_one_heap() -> None:
 
 
 def _return_free_memory() -> None:
-    """glibc keeps the holes that transfers leave in its heap, and over hours they add up."""
+    """glibc keeps the holes that transfers leave in its heap. In two busy seconds they come to 5 MiB."""
     _call_glibc("malloc_trim", 0)
 
 
