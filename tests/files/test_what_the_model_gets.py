@@ -239,7 +239,8 @@ async def test_a_path_that_is_only_mentioned_sends_no_file(world, wiki, page):
     client = await world.connect(wiki)
     await read_page(client)
     [path] = world.downloads.iterdir()
-    said = [f"I saved it as {path}.", f"{path} is ready", f"It is `{path}`", f'Open "{path}"', f"Saved ({path})"]
+    said = [f'Saved to: "{path}"', f'Done, "{path}" is ready', f"已保存到{path}"]
+    said += [f"I saved it as {path}.", f"{path} is ready", f"It is `{path}`", f'Open "{path}"', f"Saved ({path})"]
     await client.call("update_page", said=said)
     assert wiki.calls("update_page") == [{"said": said}]
 
@@ -263,6 +264,15 @@ async def test_a_uri_is_put_back_wherever_it_stood(world, wiki, form):
     assert len(body) < 300
     await client.call("update_page", body=body)
     assert wiki.calls("update_page") == [{"body": wiki.page}]
+
+
+async def test_a_picture_is_put_back_in_other_markup_than_it_came_in(world, wiki):
+    client = await world.connect(wiki)
+    [path] = re.findall(r"\((.*)\)", await read_page(client))
+    forms = ["cover: %s", ".. image:: %s", "image::%s[]", "![a chart]( %s ) shows it", "[1]:%s", "id,%s", "# T\n\n%s\n"]
+    forms += ['<img src={"%s"}>', '<img src="%s" hidden alt="">', '<img srcset="a.png 1x, %s 2x">', "<image>%s</image>"]
+    await client.call("update_page", said=[form % path for form in forms])
+    assert wiki.calls("update_page") == [{"said": [form % PICTURE_URI for form in forms]}]
 
 
 async def test_a_document_that_is_written_as_a_data_uri_keeps_its_pictures(world, wiki):

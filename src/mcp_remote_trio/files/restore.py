@@ -26,15 +26,23 @@ _END_OF_NAME = re.compile(r"\.[A-Za-z0-9]{1,10}(?![\w-]|\.\w)", re.ASCII)
 _LONGEST_NAME = 200
 # As the whole value of such a key, a path is meant as a path: a server on this machine may open it.
 _PATH_KEYS = vocabulary("path paths filepath filename file files")
-# What leads up to an address in Markdown, CSS, HTML, or JSON that was sent as a string.
-_BEFORE_AN_ADDRESS = re.compile(r"""(\]\(<?|\]: <?|url\(|=|[=(:,\[]\s*\\*["'])\Z""")
-_LEAD_UP_CHARACTERS = 40
+# What has a word beside it. Markup does not: `](`, `src="`, `cover: `, `url(`.
+_WORD_BEFORE = re.compile(
+    r"""
+    (?: ( [^\W\d_] | \b(to|at|as|in|is|here): ) [ ] [(`"'*]*  # saved it as `   saved to: "
+      | [^\W\x00-\x7f]                                       # Chinese and Japanese have no spaces.
+    )\Z
+    """,
+    re.VERBOSE,
+)
+_WORDS_AFTER = re.compile(r"""[`"'*]* [a-z]+( [a-z]+\b(?!=)|[.!]|\Z)""")
+_BESIDE_CHARACTERS = 40
 
 
 def stands_in_prose(text: str, start: int, end: int) -> bool:
     """For the URI or the path at that place in `text`."""
-    is_whole_value = start == 0 and text[end : end + _LEAD_UP_CHARACTERS].strip() == ""
-    return not is_whole_value and not _BEFORE_AN_ADDRESS.search(text, max(0, start - _LEAD_UP_CHARACTERS), start)
+    before = text[max(0, start - _BESIDE_CHARACTERS) : start]
+    return bool(_WORD_BEFORE.search(before) or _WORDS_AFTER.match(text, end))
 
 
 @functools.lru_cache(maxsize=8)

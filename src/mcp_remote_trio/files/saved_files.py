@@ -55,7 +55,7 @@ class SavedRecord:
     head_sha256: str
     # Set if we took it out of a document: all of its `data:` URI that came before the base64.
     data_uri_prefix: str | None = None
-    # Whether that URI stood among words, and not as a link's address or a whole value. An entry may lack it.
+    # Whether that URI stood among words. An entry may lack it.
     stood_in_prose: bool = True
 
     @classmethod
