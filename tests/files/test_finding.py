@@ -112,7 +112,11 @@ async def test_the_size_of_a_message_never_changes_a_verdict(world, size, spelli
         ({"next_offset": len(PDF)}, "a.pdf.from-0.part"),
         ({"chunk_index": 0, "total_chunks": 4}, "a.pdf.chunk-0.part"),
         ({"content": f"data:application/pdf;base64,{b64(PDF)}", "truncated": True}, "a.pdf.from-0.part"),
+        ({"offset": 4096, "next_offset": None}, "a.pdf.from-4096.part"),
+        ({"chunk_index": 3, "is_last_chunk": True}, "a.pdf.chunk-3.part"),
+        ({"file_size": 90_000, "bytes_returned": len(PDF)}, "a.pdf.from-0.part"),
         ({"truncated": False}, "a.pdf"),
+        ({"offset": 0, "next_offset": None}, "a.pdf"),
         ({"summary_truncated": True}, "a.pdf"),
         ({"total_size": len(PDF), "offset": 0, "next_offset": len(PDF)}, "a.pdf"),
         ({"total_size": len(b64(PDF))}, "a.pdf"),
@@ -125,6 +129,23 @@ async def test_a_part_is_named_as_one(world, beside, name):
     result = await result_of(world, {"name": "a.pdf", "content": b64(PDF)} | beside)
     assert list(world.saved()) == [name]
     assert ("Only part" in text_of(result)) == name.endswith(".part")
+
+
+@pytest.mark.parametrize("prefix", ["", "data:image/png;base64,"], ids=["base64", "a data: URI"])
+@pytest.mark.parametrize(
+    ("key", "beside"),
+    [
+        ("screenshot", {"text": "Welcome here", "truncated": True}),
+        ("screenshot", {"markdown": "Welcome here", "next_offset": 5000}),
+        ("screenshot", {"total_bytes": 2_000_000}),
+        ("chart", {"rows": [1, 2], "has_more": True}),
+        ("image_base64", {"text": "A passage", "chunk_index": 2, "total_chunks": 9}),
+    ],
+)
+async def test_a_picture_is_whole_though_what_it_stands_beside_is_not(world, key, beside, prefix):
+    picture = samples.picture(60, 60)
+    await result_of(world, {key: prefix + b64(picture)} | beside)
+    assert world.saved() == {"tool.png": picture}
 
 
 @pytest.mark.parametrize("arguments", [{"max_bytes": len(PDF)}, {}], ids=["a peek", "over the cap"])

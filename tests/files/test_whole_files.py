@@ -9,6 +9,7 @@ import pytest
 from mcp_remote_trio.errors import FileError
 from mcp_remote_trio.files.downloads.candidates import FileInfo
 from mcp_remote_trio.files.downloads.folder import DownloadFolder
+from mcp_remote_trio.files.downloads.names import choose_name
 from mcp_remote_trio.files.downloads.partial import PartialFile
 from mcp_remote_trio.files.saved_files import SavedFiles
 
@@ -99,6 +100,10 @@ def test_a_write_that_fails_only_at_close_leaves_nothing(tmp_path, monkeypatch, 
     partial.discard()
     partial._file.close = close
     assert list(partial.folder.iterdir()) == []
+
+
+def test_a_picture_does_not_take_the_name_of_a_drawing():
+    assert choose_name(FileInfo("a.svg", "image/svg+xml"), "tool", picture(4, 4)).numbered(1) == "a.svg.png"
 
 
 async def test_a_picture_beside_a_document_does_not_take_its_name_or_type(world):

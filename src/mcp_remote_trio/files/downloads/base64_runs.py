@@ -21,17 +21,29 @@ _OTHER_WIDTHS = range(77, 1025)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[0-9a-f]{16,}|-+")
 # How zeros come out, or any other byte that repeats, as at the end of an archive or a recording.
 _FILLER = re.compile(r"[A-Z]*AAA[A-Z]*|(\w{4})\1+")
-_SIGN_OFFS = vocabulary("done okay note true none null")
+_SIGN_OFFS = vocabulary("done okay sent note page file name type size true none null")
 _CLOSERS = (")", '"', "'", "`", ">", "]")
-# After one of these, nothing that follows is about the base64.
-_SURE_ENDS = (")", ">")
-# What may part two pieces of one file: an indent, a quote mark or the like. A fence or a comma parts two files.
-_GAP = r"(?:\\[rn]|[^A-Za-z0-9+/_=`,]){1,80}+"
-# Hex has no capitals, and a long name has an extension or a colon.
-_MORE_BASE64 = re.compile(rf"{_GAP}(?=[a-z0-9+/_-]{{0,31}}[A-Z]){ALPHABET}{{32,}}+(?![.:])")
-_DOTS = re.compile(r"[\s\[(<]{0,10}(\.\.|…)")
+_MORE_BASE64 = re.compile(
+    rf"""
+    (?: \r?\n | (?:\\r)?\\n | [ ] | ["'][ +]*\r?\n )  # One break: of a line, escaped, or between two strings.
+    [ \t>\#|"'+]{{0,80}}+                            # An indent, or a mark that quotes.
+    (?=[a-z0-9+/_-]{{0,31}}[A-Z])                    # Hex has no capitals.
+    {ALPHABET}{{32,}}+
+    (?![.:])                                         # A long name has an extension or a colon.
+    """,
+    re.VERBOSE,
+)
+_CUT = r"(?<!not\s)(truncated|cut\soff|showing\sfirst|(char\w*|bytes)\s(remaining|omitted)|more\s(char|byte))"
 _NOTICE_OF_A_CUT = re.compile(
-    r"\W{1,20}[^\n]{0,40}?(?<!not )(truncated|omitted|more (characters|chars|bytes))(?!\W+(false|no)\b)", re.I
+    rf"""
+    [\s`]{{0,10}}+
+    (?: [\[(<]? (\.\.|…)                    # ...
+      | [\[(] [^\])\n]{{0,120}}? {_CUT}      # [The output was truncated]
+      | (<\w+>)? (\w+[ ]){{0,2}} {_CUT}      # <error>Content truncated
+    )
+    (?!\W+(false|no)\b)
+    """,
+    re.VERBOSE | re.IGNORECASE,
 )
 _DATA_URI_HEAD = re.compile(r"data:[^,\n]{0,1000};base64,")
 
@@ -45,9 +57,9 @@ class Run(NamedTuple):
 def run_at(text: str, start: int) -> Run:
     """The base64 that begins at `start`, on one line or wrapped."""
     end = _end_of_lines(text, start)
-    if text[end - 1] == "=" or text.startswith(_SURE_ENDS, end):
+    if text[end - 1] == "=":
         return Run(end, is_whole=True)
-    is_whole = not (_DOTS.match(text, end) or _NOTICE_OF_A_CUT.match(text, end))
+    is_whole = not _NOTICE_OF_A_CUT.match(text, end)
     while more := _MORE_BASE64.match(text, end):
         end, is_whole = more.end(), False
     return Run(end, is_whole)
@@ -56,11 +68,12 @@ def run_at(text: str, start: int) -> Run:
 def _end_of_lines(text: str, start: int) -> int:
     first_end = _end_of_line(text, start)
     width = first_end - start
-    if text[first_end - 1] == "=" or not (width in _USUAL_WIDTHS or width in _OTHER_WIDTHS):
+    is_wrapped = width in _USUAL_WIDTHS or (width in _OTHER_WIDTHS and len(_next_line(text, first_end)) == width)
+    if not is_wrapped or text[first_end - 1] == "=":
         return first_end
     end = _end_of_match(_full_lines(width), text, first_end)
     line_break = _LINE_BREAK.match(text, end)
-    if line_break is None or (end == first_end and width in _OTHER_WIDTHS):
+    if line_break is None:
         return end
     last_end = _end_of_line(text, line_break.end())
     last_line = text[line_break.end() : last_end]
@@ -79,6 +92,12 @@ def _is_prose(line: str, following: str) -> bool:
     # Four letters, alone on their line, are likelier to be base64 than a sentence.
     is_alone = following in ("", "\r", "\n")
     return not (is_alone and len(line) == 4 and line.isalpha() and line.lower() not in _SIGN_OFFS)
+
+
+def _next_line(text: str, end_of_last: int) -> str:
+    """As much of it as could be base64."""
+    line_break = _LINE_BREAK.match(text, end_of_last)
+    return text[line_break.end() : _end_of_line(text, line_break.end())] if line_break else ""
 
 
 def _end_of_line(text: str, start: int) -> int:

@@ -16,6 +16,8 @@ _CARRIERS = vocabulary("content contents data bytes binary blob")
 _VAGUE = _MEDIA | _CARRIERS | vocabulary("body payload result output value raw text video chart")
 # A key with one of these holds another rendering of the thing that its siblings describe.
 _RENDERINGS = vocabulary("pdf png jpg jpeg svg csv zip docx xlsx thumbnail preview")
+_PICTURES = vocabulary("image img photo picture screenshot chart thumbnail preview")
+_PAGE_KEYS = vocabulary("markdown html snippet")
 # What is shown beside a thing, or says who made it, and is not the thing that was asked for.
 _INCIDENTAL = vocabulary(
     "profile avatar thumbnail thumbnails thumb icon icons favicon logo preview banner cover background og twitter "
@@ -31,6 +33,7 @@ _TOTAL_KEYS = ("totalsizebytes", "totalsize", "totalbytes")
 _SIZE_KEYS = (*_TOTAL_KEYS, "filesize", "sizebytes", "sizeinbytes", "size")
 _LENGTH_KEYS = ("bytes", "length", "bytelength", "bytecount", "contentlength")
 _OFFSET_KEYS = ("chunkstartbyte", "startbyte", "offset", "byteoffset")
+_RETURNED_KEYS = ("bytesreturned", "bytesread", "returnedbytes")
 _NEXT_KEYS = ("nextoffset", "nextstartbyte", "nextbyte")
 _INDEX_KEYS = ("chunkindex", "chunknumber", "chunk")
 _COUNT_KEYS = ("totalchunks", "chunkcount", "numchunks")
@@ -123,19 +126,28 @@ class SiblingFields:
 
     def part_under(self, key: str, length: int, asked_offset: Json) -> str | None:
         """Which part of a file the `length` characters of base64 under `key` are. None if they are all of it."""
-        indexes = self._numbers(_INDEX_KEYS)
-        if indexes and any(count > 1 for count in self._numbers(_COUNT_KEYS)):
-            return f"chunk-{indexes[0]}"
+        if _subject_of(key) in _PICTURES and self._has_content_besides(key):
+            return None  # The signs are about that content, as when a page's text comes with a screenshot.
         has_more = self._says_there_is_more(key)
-        # A plain size may be that of what it was made from, unless an offset stands beside it.
-        totals = self._numbers(_TOTAL_KEYS if self.offset is None else _SIZE_KEYS)
-        is_short = _subject_of(key) not in _RENDERINGS and any(_is_more_than(total, length) for total in totals)
-        if has_more is None and not is_short and not self._numbers(_TOTAL_KEYS):
-            return None
+        is_short = self._states_more_bytes_than(key, length)
+        # Without any of these, an offset may be where a whole file lay inside another.
+        is_paged = has_more is not None or is_short or bool(self._numbers(_TOTAL_KEYS))
+
+        index = next(iter(self._numbers(_INDEX_KEYS)), None)
+        is_one_of_several = any(count > 1 for count in self._numbers(_COUNT_KEYS)) or (is_paged and (index or 0) > 1)
+        if index is not None and is_one_of_several:
+            return f"chunk-{index}"
         offset = self.offset
         if offset is None:
             offset = whole_number(asked_offset) or 0
-        return f"from-{offset}" if has_more or is_short or offset else None
+        return f"from-{offset}" if has_more or is_short or (is_paged and offset) else None
+
+    def _has_content_besides(self, key: str) -> bool:
+        for name, value in self._holder.items():
+            is_text = isinstance(value, Text) and (base64_hint(name) > Base64Hint.NO or name in _PAGE_KEYS)
+            if name != key and (is_text or isinstance(value, list)):
+                return True
+        return False
 
     def _says_there_is_more(self, key: str) -> bool | None:
         """None if it says nothing either way."""
@@ -143,8 +155,18 @@ class SiblingFields:
         ends = [self._values.get(name) for name in _END_KEYS]
         if any(isinstance(flag, bool) for flag in flags + ends):
             return any(flag is True for flag in flags) or any(end is False for end in ends)
-        next_offsets = self._numbers(_NEXT_KEYS)
-        return next_offsets[0] not in (0, self.total_size) if next_offsets else None
+        if self._values.keys().isdisjoint(_NEXT_KEYS):
+            return None
+        return any(next_offset not in (0, self.total_size) for next_offset in self._numbers(_NEXT_KEYS))
+
+    def _states_more_bytes_than(self, key: str, length: int) -> bool:
+        if _subject_of(key) in _RENDERINGS | {"screenshot", "chart"}:
+            return False
+        # A plain size may be that of what it was made from, unless a range stands beside it.
+        has_range = bool(self._numbers(_OFFSET_KEYS + _RETURNED_KEYS))
+        totals = self._numbers(_SIZE_KEYS if has_range else _TOTAL_KEYS)
+        # Some servers count the base64 itself.
+        return any(total > length * 3 // 4 and total != length for total in totals)
 
     @functools.cached_property
     def _content_key(self) -> str | None:
@@ -167,11 +189,6 @@ class SiblingFields:
 def _subject_of(key: str) -> str:
     """`pdf`, for `pdf_base64`."""
     return next((word for word in words(key) if word not in _BASE64), "")
-
-
-def _is_more_than(size: int, base64_length: int) -> bool:
-    """Some servers count the base64 itself."""
-    return size > base64_length * 3 // 4 and size != base64_length
 
 
 class SiblingCache:

@@ -79,7 +79,7 @@ def _is_picture_of(described_type: str | None, sniffed_type: str | None) -> bool
     """A screenshot or a cover beside a document. The name and the type that stand with both are the document's."""
     if described_type is None or described_type == media.UNKNOWN:
         return False
-    return media.is_viewable(sniffed_type) and not described_type.startswith("image/")
+    return media.is_viewable(sniffed_type) and not media.is_viewable(described_type)
 
 
 def _ordinary_on_windows(stem: str, extension: str) -> tuple[str, str]:

@@ -15,6 +15,7 @@ from .rule import NO_LOOSENING, Loosening
 # No longer than the placeholder of a run that is on disk.
 _SHORTEST_RUN = 40
 _RUN_START = re.compile(rf"(?<=[\s:`]){ALPHABET}{{{_SHORTEST_RUN}}}")
+_SAYS_IT_IS_CUT = re.compile(r"(?<!not )truncated\W*\Z")
 # How far back to look for the word "base64", and for a file's name.
 _HEADING_CHARACTERS = 200
 _NAME_CHARACTERS = 1000
@@ -51,7 +52,8 @@ def _in_prose(field: Field, only_at_the_end: bool) -> Iterator[EmbeddedFile]:
         heading = before[-_HEADING_CHARACTERS:].lower()
         says_base64 = "base64" in heading
         is_last = position >= end_of_text
-        if not is_whole or "-----begin" in heading or (only_at_the_end and not (says_base64 and is_last)):
+        is_cut = not is_whole or bool(_SAYS_IT_IS_CUT.search(heading))
+        if is_cut or "-----begin" in heading or (only_at_the_end and not (says_base64 and is_last)):
             continue
         text, info = field.text(start, position), info_from_prose(before)
         hint = Base64Hint.VAGUE
