@@ -27,8 +27,9 @@ if TYPE_CHECKING:
     from .person import Person
 
 _EARLY_RETRY_SECONDS = 15
-# How long a token that still works waits for its successor. Codex gives a server 10 s to start.
-_EARLY_WAIT_SECONDS = 3
+# How long a token that still works waits for its successor. It is as long as Codex, which gives a server 10 s to
+# start, allows: a client that is answered sooner may end us before the new tokens are saved.
+_EARLY_WAIT_SECONDS = 7
 # Long enough for a person to answer the keychain's prompt.
 _LOAD_SECONDS = 300
 # Longer than the waits inside a renewal, each of which explains itself better.
