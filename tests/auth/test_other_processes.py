@@ -1,11 +1,16 @@
 """A sign-in that another process has begun, ended or disturbed."""
 
+import errno
 import json
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 import trio
+
+from mcp_remote_trio.auth.attempts import Attempts
+from mcp_remote_trio.auth.records import Account
 
 from ..support.client import eventually, text_of
 from ..support.http import free_port
@@ -44,34 +49,52 @@ async def login_with_its_link(world, gateway):
 
 async def bridge_with_a_tab(world, gateway):
     tabs, bridge = len(world.tabs), await world.start(gateway.url)
-    opening = await bridge.begin_opening()
+    await bridge.begin_opening()
     await eventually(lambda: len(world.tabs) > tabs)
-    return bridge, opening
+    return bridge
 
 
 async def leave_a_tab_open(world, gateway):
-    bridge, _ = await bridge_with_a_tab(world, gateway)
+    bridge = await bridge_with_a_tab(world, gateway)
     bridge.process.kill()
     await bridge.exit_status()
 
 
 async def test_a_refused_paste_ends_the_leaders_sign_in_so_that_login_can_try_again(world, gateway):
-    bridge, opening = await bridge_with_a_tab(world, gateway)
+    bridge = await bridge_with_a_tab(world, gateway)
     first = await login_with_its_link(world, gateway)
     [attempt] = json.loads(attempts_file(world).read_text())["attempts"]
     await first.stdin.send_all(f"{attempt['redirect_uri']}?code=expired&state={attempt['state']}\n".encode())
-    assert "gave no token" in (await bridge.reply_to(opening))["error"]["message"]
+    await eventually(lambda: "gave no token" in bridge.stderr)
     assert (await login(world, gateway.url)).returncode == 0
 
 
-async def test_logout_ends_a_bridges_sign_in_so_that_login_can_begin(world, gateway, authority):
-    await login(world, gateway.url)
-    authority.access.clear()
-    authority.refresh.clear()
-    bridge, opening = await bridge_with_a_tab(world, gateway)
+@pytest.mark.parametrize("is_first", [True, False], ids=["a first sign-in", "a later one"])
+async def test_logout_ends_every_bridges_sign_in_so_that_login_can_begin(world, gateway, authority, is_first):
+    if not is_first:
+        await login(world, gateway.url)
+        authority.access.clear()
+        authority.refresh.clear()
+    leader = await bridge_with_a_tab(world, gateway)
+    follower, tabs = await world.start(gateway.url), len(world.tabs)
+    await follower.begin_opening()
+    await eventually(lambda: "/authorize" in follower.stderr)
     await world.run("logout", gateway.url)
-    assert "withdrawn" in (await bridge.reply_to(opening))["error"]["message"]
+    for bridge in (leader, follower):
+        await eventually(lambda bridge=bridge: "withdrawn" in bridge.stderr)
+    assert len(world.tabs) == tabs
     assert (await login(world, gateway.url)).returncode == 0
+
+
+async def test_a_moment_without_descriptors_does_not_hide_the_attempts(tmp_path, monkeypatch):
+    def fail(path):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    attempts = Attempts(tmp_path, Account(gateway="https://gateway.example", profile=None, machine=None))
+    await attempts.fail("Denied.")
+    assert await attempts.has_any_record()
+    monkeypatch.setattr(Path, "read_bytes", fail)
+    assert await attempts.has_any_record()
 
 
 @pytest.mark.parametrize("field", ["begun_at", "expires_at"], ids=["after two minutes", "once it has expired"])

@@ -59,6 +59,7 @@ class Attempts:
 
     def __init__(self, folder: Path, account: Account) -> None:
         self._path = state_file(folder, "sign-in", account.key, ".json")
+        self._last_known: JsonObject = {}
 
     async def unfinished(self) -> list[Attempt]:
         """Oldest first."""
@@ -95,6 +96,14 @@ class Attempts:
             return str(record["failure"])
         return None
 
+    async def withdraw(self) -> bool:
+        """Ends a sign-in for every process that waits for it. Returns whether there was one."""
+        if not await self.unfinished():
+            await self.clear()
+            return False
+        await self.fail("The sign-in was withdrawn by `logout`.")
+        return True
+
     async def clear(self) -> None:
         with contextlib.suppress(OSError):
             await trio.to_thread.run_sync(despite_other_readers, self._path.unlink)
@@ -102,12 +111,16 @@ class Attempts:
     async def _read(self) -> JsonObject:
         try:
             content = await trio.to_thread.run_sync(despite_other_readers, self._path.read_bytes)
-            return as_object(json.loads(content))
-        except (OSError, ValueError):
-            return {}
+            self._last_known = as_object(json.loads(content))
+        except (FileNotFoundError, ValueError):
+            self._last_known = {}
+        except OSError:  # Out of descriptors for a moment, say. That must not end a sign-in.
+            pass
+        return self._last_known
 
     async def _write(self, record: JsonObject) -> None:
         try:
             await trio.to_thread.run_sync(write_atomically, self._path, json.dumps(record).encode())
         except OSError as error:
             raise folder_error(self._path.parent, error) from error
+        self._last_known = record

@@ -29,7 +29,7 @@ class Redemption:
         self._has_failed = False
 
     @property
-    def is_under_way(self) -> bool:
+    def has_begun(self) -> bool:
         """If so, what changes in the store is our own doing, and the result will follow once the page is sent."""
         return self._lock.locked() or self._grant is not None or self._has_failed
 

@@ -97,7 +97,7 @@ class _SignIn:
                         await self._attempts.fail(str(self._timed_out()))
 
     async def _has_ended_elsewhere(self) -> bool:
-        """Whether the last leader succeeded. If it failed, so do we: one tab is enough."""
+        """Whether another process has signed in. If its sign-in failed, so does ours: one tab is enough."""
         if await self._take_tokens_from_elsewhere():
             return True
         failure = await self._attempts.failure_since(self._started_at)
@@ -201,14 +201,14 @@ class _SignIn:
         """A paste or a `logout` in another process removes them. Our lock would then hold up the next `login`."""
         await self._wait_until_gone(self._attempts.unfinished)
         if not await self._take_tokens_from_elsewhere():
-            withdrawn = f"The sign-in's link has expired or was withdrawn. Run `{self._settings.login_command}`."
-            raise AuthError(await self._attempts.failure_since(self._started_at) or withdrawn)
+            expired = f"The sign-in's link has expired. Run `{self._settings.login_command}`."
+            raise AuthError(await self._attempts.failure_since(self._started_at) or expired)
 
     async def _wait_until_gone(self, find_attempt: Callable[[], Awaitable[object]]) -> None:
         """It never returns in the middle of a redemption, which must not be cut short."""
         while True:
             await trio.sleep(_WATCH_SECONDS)
-            if not await find_attempt() and not self._redemption.is_under_way:
+            if not await find_attempt() and not self._redemption.has_begun:
                 return
 
     async def _stored_stamp(self) -> float | None:
@@ -218,7 +218,7 @@ class _SignIn:
     async def _take_tokens_from_elsewhere(self) -> bool:
         if await self._stored_stamp() == self._first_stamp:
             return False
-        if self._redemption.is_under_way:
+        if self._redemption.has_begun:
             return False
         if await self._attempts.has_any_record():  # It was only a refresh: a sign-in would have cleared that.
             return False

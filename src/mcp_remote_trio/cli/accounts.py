@@ -6,6 +6,7 @@ import datetime
 import functools
 import math
 
+import attrs
 import trio
 
 from .. import NAME
@@ -59,6 +60,8 @@ async def logout(options: argparse.Namespace) -> int:
     if entries:
         for entry in entries:
             await _sign_out(env, store, entry, read_certificate(options))
+    elif options.gateway and await Attempts(store.folder, attrs.evolve(wanted, profile=options.profile)).withdraw():
+        show("The sign-in that was under way has been ended.")
     elif options.gateway:
         show(f"There is no such sign-in. `{NAME} status` lists them.")
     else:
@@ -74,7 +77,7 @@ async def _sign_out(env: Environment, store: Store, entry: Entry, certificate: C
             await store.delete(entry)
         if patience.cancelled_caught:
             raise KeychainPending().with_note("The tokens are still there, so run `logout` again then.")
-        await Attempts(store.folder, entry.account).clear()
+        await Attempts(store.folder, entry.account).withdraw()
     how = "The server revoked the tokens." if was_revoked else "The tokens are deleted here, but were not revoked."
     show(f"Signed out of {_name_of(entry)}. {how}")
 
