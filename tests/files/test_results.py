@@ -265,3 +265,16 @@ async def test_a_result_that_comes_through_a_task_is_saved_once(world, era):
         results = [pushed["result"], (await client.request("tasks/get", taskId="t"))["result"]]
     assert [result["structuredContent"]["content"] for result in results] == [str(world.downloads / "a.txt")] * 2
     assert world.saved() == {"a.txt": content}
+
+
+@pytest.mark.parametrize("successor", [None, b"another file"], ids=["deleted", "replaced"])
+async def test_a_tasks_file_is_saved_again_if_it_has_gone(world, successor):
+    gateway, pdf = await world.gateway(), sample("pdf", 5000)
+    gateway.methods["tasks/result"] = lambda call: arcade_result({"name": "a.pdf", "content": b64(pdf)})
+    client = await world.connect(gateway)
+    first = Path((await client.request("tasks/result", taskId="t"))["structuredContent"]["content"])
+    first.unlink()
+    if successor:
+        first.write_bytes(successor)
+    second = Path((await client.request("tasks/result", taskId="t"))["structuredContent"]["content"])
+    assert second.read_bytes() == pdf

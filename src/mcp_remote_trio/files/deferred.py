@@ -1,11 +1,13 @@
-"""Tool results that arrive through tasks: each is materialized once, however often it is polled."""
+"""Tool results that arrive through tasks: each is materialized once, and again only if a file has gone."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
 
 import attrs
 import trio
 
 from ..blobs.codec import encode
+from ..blobs.disk import FileVersion
 from ..open_files import OpenFiles
 from ..protocol.messages import (
     Caller,
@@ -27,9 +29,17 @@ TASK_RESULT = "tasks/result"
 GET_TASK = "tasks/get"
 _TASK_NOTIFICATION = "notifications/tasks"
 
+
+@attrs.frozen
+class Materialized:
+    result: JsonObject
+    paths: list[Path]
+    # Whether something was not saved, so that a later try might do better.
+    has_failed: bool
+
+
 # Takes the call that began the task, its result, a caller and a progress token.
-# Returns the new result, and whether anything in it failed to save.
-Materialize = Callable[[Request, JsonObject, Caller, Json], Awaitable[tuple[Json, bool]]]
+Materialize = Callable[[Request, JsonObject, Caller, Json], Awaitable[Materialized]]
 
 
 @attrs.define
@@ -39,6 +49,25 @@ class _Task:
     result: Json = None
     # Those that the result still refers to. It outlives the poll that it came with.
     files: OpenFiles = attrs.field(factory=OpenFiles)
+    # The files that the result names, as we left them.
+    saved: dict[Path, FileVersion | None] = attrs.field(factory=dict)
+
+    async def is_result_current(self) -> bool:
+        if self.result is None:
+            return False
+        is_unchanged = await trio.to_thread.run_sync(_versions_of, self.saved) == self.saved
+        return is_unchanged and not self.files.is_closed
+
+
+def _versions_of(paths: Iterable[Path]) -> dict[Path, FileVersion | None]:
+    """None for a file that has gone. It blocks."""
+    versions: dict[Path, FileVersion | None] = {}
+    for path in paths:
+        try:
+            versions[path] = FileVersion.of(path.stat())
+        except OSError:
+            versions[path] = None
+    return versions
 
 
 def task_started_by(result: JsonObject) -> str:
@@ -92,13 +121,15 @@ class DeferredResults:
         # A task outlives the bridge that started it, and then only the general rules apply.
         task = self._tasks.get(task_id) or self.remember(task_id, cause.with_params(name="task"))
         async with task.lock:
-            if task.result is not None and not task.files.is_closed:
+            if await task.is_result_current():
                 cause.files.share(task.files)
                 return task.result
-            saved, has_failed = await self._materialize(task.call, result, caller, cause.progress_token)
+            materialized = await self._materialize(task.call, result, caller, cause.progress_token)
+            saved = materialized.result
             if "_meta" in result and "_meta" not in saved:  # It says which task this is.
                 saved = saved | {"_meta": without(as_object(result["_meta"]), EXTENSION)}
-            if task_id and not has_failed and saved.get("content") is not result["content"]:
+            if task_id and not materialized.has_failed and saved.get("content") is not result["content"]:
+                task.saved = await trio.to_thread.run_sync(_versions_of, materialized.paths)
                 task.result = saved
                 task.files.hold(*encode(saved).files)
             return saved

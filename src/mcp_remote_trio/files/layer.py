@@ -25,7 +25,7 @@ from ..protocol.messages import (
 from ..settings import Settings
 from ..tasks import Supervisor, open_supervisor
 from .beneath import Beneath
-from .deferred import GET_TASK, TASK_RESULT, DeferredResults, TaskWatcher
+from .deferred import GET_TASK, TASK_RESULT, DeferredResults, Materialized, TaskWatcher
 from .downloads.partial import remove_abandoned
 from .extension.negotiation import Speaker
 from .listing import Listing
@@ -101,7 +101,7 @@ class Files(PeerProxy):
 
     async def _materialize_task(
         self, call: Request, result: JsonObject, caller: Caller, progress_token: Json
-    ) -> tuple[Json, bool]:
+    ) -> Materialized:
         return await (await self.tool_calls()).materialize_task(call, result, caller, progress_token)
 
     def tidy_up(self) -> None:

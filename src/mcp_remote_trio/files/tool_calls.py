@@ -16,7 +16,7 @@ from ..settings import Settings
 from ..tasks import Supervisor
 from ..tool_filter import matches_any
 from .beneath import Beneath
-from .deferred import DeferredResults, task_started_by
+from .deferred import DeferredResults, Materialized, task_started_by
 from .downloads.apps import feeds_a_view, is_for_app_only
 from .downloads.fetch_url import UrlFetcher
 from .downloads.folder import DownloadFolder
@@ -176,7 +176,9 @@ class ToolCalls:
 
     async def materialize_task(
         self, call: Request, result: JsonObject, caller: Caller, progress_token: Json
-    ) -> tuple[Json, bool]:
+    ) -> Materialized:
         terms = await self._beneath.negotiation.terms_for(call, caller)
         materializer = self._materializer(call, Progress(caller, progress_token), self.latest_download_folder(), terms)
-        return await materializer.run(result), materializer.report.has_failed
+        saved = await materializer.run(result)
+        report = materializer.report
+        return Materialized(saved, [file.path for file in report.files], report.has_failed)
