@@ -7,8 +7,11 @@ import textwrap
 
 import pytest
 
+from mcp_remote_trio.blobs.decoding import decode_base64
 from mcp_remote_trio.files.downloads.base64_runs import Run, run_at
+from mcp_remote_trio.files.downloads.endings import is_surely_whole
 
+from ..support import samples
 from ..support.samples import b64
 from .test_finding import text_result
 from .test_results import result_of, sample
@@ -32,7 +35,7 @@ def test_the_last_line_is_kept_whatever_the_file_ends_with(width, after):
     for size in range(3000, 3120):
         for filler in (b"\0", b"U", b"\xaa", b" ", b"\xff", b""):
             encoded = wrapped(rng.randbytes(size) + filler * 900, width)
-            assert run_at(encoded + after, 0) == Run(len(encoded), is_whole=True), encoded[-width:]
+            assert run_at(encoded + after, 0) == Run(len(encoded)), encoded[-width:]
 
 
 @pytest.mark.parametrize(
@@ -47,21 +50,55 @@ def test_the_last_line_is_kept_whatever_the_file_ends_with(width, after):
         "\n(not truncated)",
         f"\n{hashlib.sha256(PNG).hexdigest()}",
         "\n\nQuarterly_Report_for_the_Board_of_2026.pdf",
-        f"\n```\n```\n{UNPADDED[:76]}",
-        f"\n\n{UNPADDED[:80]}",
-        f"\n* {UNPADDED[:80]}",
-        f"\n文档: {UNPADDED[:80]}",
         "\nSent",
-        "\n\nEXIF metadata omitted.",
-        "\n\nPage text (truncated): Welcome",
-        '" alt="Truncated cone">',
-        ' "Sales, truncated")',
-        ")\n\nThe page was truncated.",
     ],
 )
 def test_what_follows_a_full_line_is_not_part_of_it(after):
     encoded = wrapped(PNG[: 57 * 100])
-    assert run_at(encoded + after, 0) == Run(len(encoded), is_whole=True)
+    assert run_at(encoded + after, 0) == Run(len(encoded))
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        f"\n```\n```\n{UNPADDED[4:80]}",
+        f"\n\n{UNPADDED[4:80]}",
+        f"\n* {UNPADDED[4:80]}",
+        f"\n文档: {UNPADDED[4:80]}",
+        "\n\nEXIF metadata omitted.",
+        "\n\nPage text (truncated): Welcome",
+        "\n...and that is all",
+    ],
+)
+async def test_a_file_that_ends_as_it_should_is_saved_whatever_follows(world, after):
+    content = samples.picture(60, 60)
+    await result_of(world, text_result(HEADING + wrapped(content) + after), raw=True)
+    assert world.saved() == {"a.png": content}
+
+
+async def test_two_files_with_no_word_between_them_are_both_saved(world):
+    contents = [samples.picture(60, 60), samples.pdf("Words")]
+    await result_of(world, text_result(HEADING + "\n\n".join(map(b64, contents))), raw=True)
+    assert sorted(world.saved().values()) == sorted(contents)
+
+
+REAL_FILES = {kind: samples.picture(60, 60, kind) for kind in ("PNG", "JPEG", "GIF", "WEBP")}
+REAL_FILES |= {"PDF": samples.pdf("Words"), "workbook": samples.workbook(first=[[1]])}
+
+
+@pytest.mark.parametrize("kind", REAL_FILES)
+def test_only_all_of_a_file_ends_as_it_should(kind):
+    content = REAL_FILES[kind].rstrip(b"\n") if kind == "PDF" else REAL_FILES[kind]
+    sizes = [size for size in range(len(content) + 1) if is_surely_whole(decode_base64(b64(content[:size])))]
+    assert sizes == [len(content)]
+
+
+@pytest.mark.parametrize("side", [60, 400], ids=["in memory", "spooled"])
+async def test_a_pages_picture_is_saved_though_the_page_was_cut(world, side):
+    content = samples.picture(side, side)
+    page = f"![](data:image/png;base64,{b64(content)})\n\nThe page was truncated."
+    await result_of(world, text_result(page), raw=True)
+    assert list(world.saved().values()) == [content]
 
 
 @SIZES
@@ -91,7 +128,18 @@ UNREADABLE = {
     "strings that are joined": f'x = "data:image/png;base64,{UNPADDED[:5000]}" +\n    "{UNPADDED[5000:]}"',
     "a count": f"{HEADING}{UNPADDED[:5000]} (7,012 more characters)",
     "a page's picture": f"![](data:image/png;base64,{UNPADDED[:5000]}\n\n<error>Content truncated.</error>",
+    "a notice between rules": f"{HEADING}{UNPADDED[:5000]}\n--- Output truncated ---",
+    "a notice in a sentence": f"{HEADING}{UNPADDED[:5000]}\n\n---\n**Note:** the output has been truncated.",
+    "a tag": f"{HEADING}{UNPADDED[:5000]}<truncated>",
+    "the rest": f"{HEADING}{UNPADDED[:5000]}\n[rest omitted]",
+    "a heading with a count": f"Contents of a.png (base64, first 5,000 characters):\n{UNPADDED[:5000]}",
+    "a notice after padding": f"{HEADING}{b64(PNG[:4096])}\n[Showing 4096 of 9009 bytes]",
+    "dots early in a line": f"{HEADING}{wrapped(PNG[: 57 * 40])}\nab...",
+    "padded pieces": f"{HEADING}{b64(PNG[:4096])}\n{b64(PNG[4096:])}",
+    "paragraphs": f"{HEADING}{UNPADDED[:5000]}\n\n{UNPADDED[5000:]}",
 }
+for gap in (" \n", "  \n", "\\\n", "\r", "\n// ", "\n * ", '",\n"'):
+    UNREADABLE[f"lines parted by {gap!r}"] = HEADING + wrapped(PNG).replace("\n", gap)
 
 
 @pytest.mark.parametrize("form", UNREADABLE)

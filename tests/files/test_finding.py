@@ -148,6 +148,13 @@ async def test_a_picture_is_whole_though_what_it_stands_beside_is_not(world, key
     assert world.saved() == {"tool.png": picture}
 
 
+@pytest.mark.parametrize("key", ["image_base64", "screenshot"])
+@pytest.mark.parametrize("beside", [{"has_more": True, "warnings": [], "file": "a"}, {"total_size": 90_000}], ids=str)
+async def test_part_of_a_picture_is_named_as_one(world, key, beside):
+    await result_of(world, {"name": "a.png", key: b64(samples.picture(60, 60)[:3000])} | beside)
+    assert list(world.saved()) == ["a.png.from-0.part"]
+
+
 @pytest.mark.parametrize("arguments", [{"max_bytes": len(PDF)}, {}], ids=["a peek", "over the cap"])
 async def test_the_first_page_of_a_huge_file_is_kept(world, arguments):
     gateway = await world.gateway()

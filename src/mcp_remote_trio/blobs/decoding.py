@@ -15,6 +15,7 @@ from .disk import Span
 from .text import Text
 
 HEAD_BYTES = 8192
+_TAIL_BYTES = 32
 _WIDEST_WRAP = 1024
 # Base64 is written in groups of four characters, each for three bytes.
 _GROUP = 4
@@ -31,6 +32,7 @@ class Decoded:
     text: Text
     size: int
     head: bytes
+    tail: bytes
 
     def blocks(self) -> Iterator[bytes]:
         for piece in _decode(self.text):
@@ -52,21 +54,26 @@ class Decoded:
 
 
 def decode_base64(text: Text) -> Decoded | None:
-    """Checks all of it, and keeps only the size and the first bytes. None if it is not base64."""
+    """Checks all of it, and keeps only the size and the first and last bytes. None if it is not base64."""
     size = 0
     head = b""
+    tail = b""
     try:
         for piece in _decode(text):
             wanted = HEAD_BYTES - len(head)
             if isinstance(piece, bytes):
                 size += len(piece)
                 head += piece[:wanted]
+                tail += piece[-_TAIL_BYTES:]
             else:
                 size += piece.size
                 head += piece.file.read(piece.offset, min(wanted, piece.size))
+                last = min(_TAIL_BYTES, piece.size)
+                tail += piece.file.read(piece.end - last, last)
+            tail = tail[-_TAIL_BYTES:]
     except binascii.Error:
         return None
-    return Decoded(text, size, head)
+    return Decoded(text, size, head, tail)
 
 
 def _decode(text: Text) -> Iterator[bytes | Span]:

@@ -23,46 +23,59 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[0-9a-f]{16,}|-+")
 _FILLER = re.compile(r"[A-Z]*AAA[A-Z]*|(\w{4})\1+")
 _SIGN_OFFS = vocabulary("done okay sent note page file name type size true none null")
 _CLOSERS = (")", '"', "'", "`", ">", "]")
-_MORE_BASE64 = re.compile(
-    rf"""
-    (?: \r?\n | (?:\\r)?\\n | [ ] | ["'][ +]*\r?\n )  # One break: of a line, escaped, or between two strings.
-    [ \t>\#|"'+]{{0,80}}+                            # An indent, or a mark that quotes.
-    (?=[a-z0-9+/_-]{{0,31}}[A-Z])                    # Hex has no capitals.
+_PIECE = rf"""
+    (?=[a-z0-9+/_-]{{0,31}}[A-Z])  # Hex has no capitals.
     {ALPHABET}{{32,}}+
-    (?![.:])                                         # A long name has an extension or a colon.
+    (?![.:])                       # A long name has an extension or a colon.
+"""
+_NEXT_LINE_OF_IT = re.compile(
+    rf"""
+    (?: ["'\\ \t+]{{0,8}}+ (?:\r?\n|\r) | (?:\\r)?\\n | [ ] )  # One break: of a line, escaped, or a space.
+    (?: [ \t>\#|"'+] | //[ ] ){{0,80}}+                         # An indent, or a mark that quotes.
+    {_PIECE}
     """,
     re.VERBOSE,
 )
-_CUT = r"(?<!not\s)(truncated|cut\soff|showing\sfirst|(char\w*|bytes)\s(remaining|omitted)|more\s(char|byte))"
-_NOTICE_OF_A_CUT = re.compile(
-    rf"""
-    [\s`]{{0,10}}+
-    (?: [\[(<]? (\.\.|…)                    # ...
-      | [\[(] [^\])\n]{{0,120}}? {_CUT}      # [The output was truncated]
-      | (<\w+>)? (\w+[ ]){{0,2}} {_CUT}      # <error>Content truncated
+_PIECE_AFTER_NO_WORD = re.compile(rf"[^A-Za-z0-9]{{1,80}}+ {_PIECE}", re.VERBOSE)
+# They may follow the start of a line, which we took for a word.
+_DOTS = re.compile(r"\s{0,2}+\w*+[\s`\[(<]{0,10}+(\.\.|…)")
+_WORDS_FOR_A_CUT = re.compile(
+    r"""
+    (?<!not\s)
+    (?: truncat | cut\s(off|short) | omitted | elided | clipped | shortened | trimmed | continue[sd] | \bsnip\b
+      | showing | remaining | more\s(char|byte|line) | first\s[\d,.]+\s?(char|byte|line|[km]i?b)
     )
-    (?!\W+(false|no)\b)
+    (?!\w*\W+(false|no)\b)
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_NOTICE_CHARACTERS = 200
 _DATA_URI_HEAD = re.compile(r"data:[^,\n]{0,1000};base64,")
 
 
 class Run(NamedTuple):
     end: int
-    # False if it was cut short, or goes on in a form that we cannot read. It would still decode.
-    is_whole: bool
+    # Whether it went on, up to `end`, in a form that we cannot read. Its start would still decode.
+    is_unreadable: bool = False
+    # Any sign counts, even one that may be about something else: the bytes can still show that it is whole.
+    may_be_cut: bool = False
 
 
 def run_at(text: str, start: int) -> Run:
     """The base64 that begins at `start`, on one line or wrapped."""
     end = _end_of_lines(text, start)
-    if text[end - 1] == "=":
-        return Run(end, is_whole=True)
-    is_whole = not _NOTICE_OF_A_CUT.match(text, end)
-    while more := _MORE_BASE64.match(text, end):
-        end, is_whole = more.end(), False
-    return Run(end, is_whole)
+    is_padded = text[end - 1] == "="
+    if not is_padded and _NEXT_LINE_OF_IT.match(text, end):
+        while more := _NEXT_LINE_OF_IT.match(text, end):
+            end = more.end()
+        return Run(end, is_unreadable=True)
+    # Padding proves nothing, since a server may cut the bytes and then encode them.
+    after = text[end : end + _NOTICE_CHARACTERS]
+    return Run(end, may_be_cut=speaks_of_a_cut(after) or bool(_DOTS.match(after) or _PIECE_AFTER_NO_WORD.match(after)))
+
+
+def speaks_of_a_cut(prose: str) -> bool:
+    return bool(_WORDS_FOR_A_CUT.search(prose))
 
 
 def _end_of_lines(text: str, start: int) -> int:

@@ -64,6 +64,8 @@ class EmbeddedFile:
     # Set if it is only part of a file, to tell it from the other parts: "from-4096".
     part: str | None = None
     data_uri: TakenUri | None = None
+    # Whether the prose around it gives any sign that it was cut. It is then a file only if its bytes show otherwise.
+    may_be_cut: bool = False
 
 
 @attrs.frozen(eq=False)

@@ -6,6 +6,7 @@ from ...blobs.decoding import Decoded
 from ...blobs.text import length_of
 from .. import media
 from .candidates import Base64Hint, EmbeddedFile
+from .endings import is_surely_whole
 
 # Shorter than this, a word or an id decodes too easily.
 _LONG_ENOUGH = 48
@@ -18,6 +19,8 @@ _SHORTEST_TEXT = 12
 
 
 def is_file(candidate: EmbeddedFile, decoded: Decoded) -> bool:
+    if candidate.may_be_cut:
+        return is_surely_whole(decoded)
     hint = candidate.hint
     if hint is Base64Hint.CERTAIN or media.sniff(decoded.head):
         return True

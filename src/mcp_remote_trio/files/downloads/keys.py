@@ -16,8 +16,6 @@ _CARRIERS = vocabulary("content contents data bytes binary blob")
 _VAGUE = _MEDIA | _CARRIERS | vocabulary("body payload result output value raw text video chart")
 # A key with one of these holds another rendering of the thing that its siblings describe.
 _RENDERINGS = vocabulary("pdf png jpg jpeg svg csv zip docx xlsx thumbnail preview")
-_PICTURES = vocabulary("image img photo picture screenshot chart thumbnail preview")
-_PAGE_KEYS = vocabulary("markdown html snippet")
 # What is shown beside a thing, or says who made it, and is not the thing that was asked for.
 _INCIDENTAL = vocabulary(
     "profile avatar thumbnail thumbnails thumb icon icons favicon logo preview banner cover background og twitter "
@@ -126,8 +124,6 @@ class SiblingFields:
 
     def part_under(self, key: str, length: int, asked_offset: Json) -> str | None:
         """Which part of a file the `length` characters of base64 under `key` are. None if they are all of it."""
-        if _subject_of(key) in _PICTURES and self._has_content_besides(key):
-            return None  # The signs are about that content, as when a page's text comes with a screenshot.
         has_more = self._says_there_is_more(key)
         is_short = self._states_more_bytes_than(key, length)
         # Without any of these, an offset may be where a whole file lay inside another.
@@ -142,13 +138,6 @@ class SiblingFields:
             offset = whole_number(asked_offset) or 0
         return f"from-{offset}" if has_more or is_short or (is_paged and offset) else None
 
-    def _has_content_besides(self, key: str) -> bool:
-        for name, value in self._holder.items():
-            is_text = isinstance(value, Text) and (base64_hint(name) > Base64Hint.NO or name in _PAGE_KEYS)
-            if name != key and (is_text or isinstance(value, list)):
-                return True
-        return False
-
     def _says_there_is_more(self, key: str) -> bool | None:
         """None if it says nothing either way."""
         flags = [self._values.get(name) for name in (*_MORE_KEYS, f"{_subject_of(key)}truncated")]
@@ -160,7 +149,7 @@ class SiblingFields:
         return any(next_offset not in (0, self.total_size) for next_offset in self._numbers(_NEXT_KEYS))
 
     def _states_more_bytes_than(self, key: str, length: int) -> bool:
-        if _subject_of(key) in _RENDERINGS | {"screenshot", "chart"}:
+        if _subject_of(key) in _RENDERINGS:
             return False
         # A plain size may be that of what it was made from, unless a range stands beside it.
         has_range = bool(self._numbers(_OFFSET_KEYS + _RETURNED_KEYS))

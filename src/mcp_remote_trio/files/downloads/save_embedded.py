@@ -6,7 +6,9 @@ from ...blobs.decoding import HEAD_BYTES, Decoded, decode_base64
 from ...blobs.text import Text
 from ...errors import FileError
 from ...text import excerpt, over_limit
+from .. import media
 from .candidates import EmbeddedFile, FileInfo
+from .endings import is_surely_whole
 from .evidence import is_file
 from .folder import DownloadFolder, NotSaved, Saved
 from .names import PART_EXTENSION, with_name_from_call
@@ -105,7 +107,7 @@ def _save(file: _File, call: ToolCall, folder: DownloadFolder, cap: int) -> Save
             f"{name} is {over_limit(decoded.size, cap)}. The bridge's setting ARCADE_MAX_FILE_BYTES raises it.", content
         )
 
-    part = next((copy.part for copy in file.copies if copy.part), None)
+    part = _part_of(file)
     if part is not None:
         info = FileInfo(f"{info.name or call.name}.{part}{PART_EXTENSION}")
     uris = [copy.data_uri for copy in file.copies if copy.data_uri]
@@ -114,3 +116,10 @@ def _save(file: _File, call: ToolCall, folder: DownloadFolder, cap: int) -> Save
     except FileError as error:
         return NotSaved(str(error), content)
     return attrs.evolve(saved, is_part=part is not None)
+
+
+def _part_of(file: _File) -> str | None:
+    # Beside a whole picture, the signs of a part are about something else, such as the text of its page.
+    if media.is_viewable(media.sniff(file.decoded.head)) and is_surely_whole(file.decoded):
+        return None
+    return next((copy.part for copy in file.copies if copy.part), None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 
 from ....blobs.text import length_of
 from ...facts import ToolFacts
-from ..base64_runs import ALL_BASE64, ALPHABET, run_at
+from ..base64_runs import ALL_BASE64, ALPHABET, run_at, speaks_of_a_cut
 from ..candidates import Base64Hint, EmbeddedFile, InField
 from ..names import info_from_prose
 from ..survey import Survey
@@ -15,7 +15,6 @@ from .rule import NO_LOOSENING, Loosening
 # No longer than the placeholder of a run that is on disk.
 _SHORTEST_RUN = 40
 _RUN_START = re.compile(rf"(?<=[\s:`]){ALPHABET}{{{_SHORTEST_RUN}}}")
-_SAYS_IT_IS_CUT = re.compile(r"(?<!not )truncated\W*\Z")
 # How far back to look for the word "base64", and for a file's name.
 _HEADING_CHARACTERS = 200
 _NAME_CHARACTERS = 1000
@@ -48,12 +47,12 @@ def _in_prose(field: Field, only_at_the_end: bool) -> Iterator[EmbeddedFile]:
     while opening := _RUN_START.search(prose, position):
         start = opening.start()
         before = prose[max(position, start - _NAME_CHARACTERS) : start]
-        position, is_whole = run_at(prose, start)
+        run = run_at(prose, start)
+        position = run.end
         heading = before[-_HEADING_CHARACTERS:].lower()
         says_base64 = "base64" in heading
         is_last = position >= end_of_text
-        is_cut = not is_whole or bool(_SAYS_IT_IS_CUT.search(heading))
-        if is_cut or "-----begin" in heading or (only_at_the_end and not (says_base64 and is_last)):
+        if run.is_unreadable or "-----begin" in heading or (only_at_the_end and not (says_base64 and is_last)):
             continue
         text, info = field.text(start, position), info_from_prose(before)
         hint = Base64Hint.VAGUE
@@ -61,4 +60,5 @@ def _in_prose(field: Field, only_at_the_end: bool) -> Iterator[EmbeddedFile]:
             hint = Base64Hint.DESCRIBED
         if says_base64 and length_of(text) >= _SHORTEST_STATED:
             hint = Base64Hint.LIKELY
-        yield EmbeddedFile(InField(field, start, position), text, info, hint)
+        may_be_cut = run.may_be_cut or speaks_of_a_cut(heading)
+        yield EmbeddedFile(InField(field, start, position), text, info, hint, may_be_cut=may_be_cut)

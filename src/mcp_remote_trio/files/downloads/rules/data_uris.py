@@ -72,11 +72,12 @@ def _whole_value(field: Field, head: re.Match[str], name: str | None, part: str 
 def _inside_text(field: Field) -> Iterator[EmbeddedFile]:
     position = 0
     while head := _HEAD.search(field.masked, position):
-        position, is_whole = run_at(field.masked, head.end())
+        run = run_at(field.masked, head.end())
+        position = run.end
         found = _candidate(field, head, position, None)
-        has_ended = is_whole and not field.masked.startswith(_NOT_AN_END, position)
+        has_ended = not run.is_unreadable and not field.masked.startswith(_NOT_AN_END, position)
         if has_ended and length_of(found.text) >= INLINE_CHARACTERS:
-            yield found
+            yield attrs.evolve(found, may_be_cut=run.may_be_cut)
 
 
 def _is_source(result: ToolResult, field: Field, name: str | None) -> bool:
