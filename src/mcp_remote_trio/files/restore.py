@@ -26,23 +26,30 @@ _END_OF_NAME = re.compile(r"\.[A-Za-z0-9]{1,10}(?![\w-]|\.\w)", re.ASCII)
 _LONGEST_NAME = 200
 # As the whole value of such a key, a path is meant as a path: a server on this machine may open it.
 _PATH_KEYS = vocabulary("path paths filepath filename file files")
-# What has a word beside it. Markup does not: `](`, `src="`, `cover: `, `url(`.
-_WORD_BEFORE = re.compile(
+# A link's target or an attribute's value, whatever follows it. A command's option is neither.
+_MARKUP_BEFORE = re.compile(r"""( \]\( [ <]* | \burl\( ["']? | (?<![\w-]) \w[\w:.-]* = \{? ["'] )\Z""", re.VERBOSE)
+# Other markup has one word at most before it, and then a mark, as in `cover: `.
+_WORDS_BEFORE = re.compile(
     r"""
-    (?: ( [^\W\d_] | \b(to|at|as|in|is|here): ) [ ] [(`"'*]*  # saved it as `   saved to: "
-      | [^\W\x00-\x7f]                                       # Chinese and Japanese have no spaces.
-    )\Z
+    (?: [^\W\d_] [ ]                                  # saved it as
+      | [^\W\d_] [ ] [^\W\d_]+ (: [ \n] | , [ ])      # Saved file:
+      | \b (to|at|as|in|is|here) : [ ]
+      | (?<!\S) --[\w-]+ =                            # --input=
+    ) [(`"'*]* \Z
+    | [^\W\x00-\x7f] \Z                               # Chinese and Japanese have no spaces.
     """,
     re.VERBOSE,
 )
-_WORDS_AFTER = re.compile(r"""[`"'*]* [a-z]+( [a-z]+\b(?!=)|[.!]|\Z)""")
+_WORDS_AFTER = re.compile(r"""[`"'*]*[),]? [a-z]+( [a-z]+\b(?!=)|[.!]|\Z)""")
 _BESIDE_CHARACTERS = 40
 
 
 def stands_in_prose(text: str, start: int, end: int) -> bool:
     """For the URI or the path at that place in `text`."""
     before = text[max(0, start - _BESIDE_CHARACTERS) : start]
-    return bool(_WORD_BEFORE.search(before) or _WORDS_AFTER.match(text, end))
+    if _MARKUP_BEFORE.search(before):
+        return False
+    return bool(_WORDS_BEFORE.search(before) or _WORDS_AFTER.match(text, end))
 
 
 @functools.lru_cache(maxsize=8)
