@@ -240,9 +240,11 @@ async def test_a_finished_task_keeps_a_spool_only_for_what_was_not_saved(world, 
     def spools():
         return sum(str(world.scratch) in str(link.resolve()) for link in client.proc("fd").iterdir())
 
-    for _ in range(2):
+    for is_file_deleted in (False, True, False):
         assert (await client.request("tasks/result", taskId="t"))["structuredContent"]["cursor"] == cursor
         await eventually(lambda: spools() == bool(cursor))
+        if is_file_deleted:
+            (world.downloads / "a.pdf").unlink()
 
 
 @pytest.mark.parametrize("era", ["handshake", "stateless"])

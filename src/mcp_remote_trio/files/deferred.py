@@ -52,6 +52,14 @@ class _Task:
     # The files that the result names, as we left them.
     saved: dict[Path, FileVersion | None] = attrs.field(factory=dict)
 
+    async def keep(self, result: JsonObject, paths: list[Path]) -> None:
+        """In place of any earlier result."""
+        self.saved = await trio.to_thread.run_sync(_versions_of, paths)
+        if not self.files.is_closed:  # Otherwise the task has been forgotten meanwhile.
+            self.files.close()
+            self.files = OpenFiles().hold(*encode(result).files)
+            self.result = result
+
     async def is_result_current(self) -> bool:
         if self.result is None:
             return False
@@ -129,9 +137,7 @@ class DeferredResults:
             if "_meta" in result and "_meta" not in saved:  # It says which task this is.
                 saved = saved | {"_meta": without(as_object(result["_meta"]), EXTENSION)}
             if task_id and not materialized.has_failed and saved.get("content") is not result["content"]:
-                task.saved = await trio.to_thread.run_sync(_versions_of, materialized.paths)
-                task.result = saved
-                task.files.hold(*encode(saved).files)
+                await task.keep(saved, materialized.paths)
             return saved
 
 
