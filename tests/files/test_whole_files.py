@@ -1,7 +1,9 @@
 """A file is saved with exactly its bytes, or not under its name."""
 
 import errno
+import gzip
 import random
+import zlib
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,9 @@ from mcp_remote_trio.files.downloads.partial import PartialFile
 from mcp_remote_trio.files.saved_files import SavedFiles
 
 from ..support.client import text_of
+from ..support.file_server import FileServer
 from ..support.http import Server
-from ..support.samples import b64, picture
+from ..support.samples import b64, pdf, picture
 from .test_results import result_of
 
 PDF = b"%PDF-1.7\n" + random.Random(0).randbytes(100_000)
@@ -63,6 +66,52 @@ async def test_a_linked_resource_is_read_as_an_embedded_one_is(world, fields):
     gateway.add_tool("export_file", lambda call: link_to("files://a.pdf"), raw=True)
     gateway.methods["resources/read"] = lambda call: {"contents": [{"uri": "files://a.pdf"} | fields]}
     await (await world.connect(gateway)).call("export_file")
+    assert world.saved() == {"a.pdf": PDF}
+
+
+@pytest.mark.parametrize(
+    ("text", "is_the_file"),
+    [("Error: it is no longer there", False), (PDF.decode(errors="replace"), False), (pdf("Words").decode(), True)],
+    ids=["an error", "spoilt by decoding", "a PDF that is all ASCII"],
+)
+async def test_a_resources_text_is_not_taken_for_a_binary_file(world, text, is_the_file):
+    gateway = await world.gateway()
+    gateway.add_tool("export_file", lambda call: link_to("files://a.pdf"), raw=True)
+    gateway.methods["resources/read"] = lambda call: {"contents": [{"uri": "files://a.pdf", "text": text}]}
+    await (await world.connect(gateway)).call("export_file")
+    assert world.saved() == ({"a.pdf": text.encode()} if is_the_file else {})
+
+
+async def download(world, url):
+    gateway = await world.gateway()
+    gateway.add_tool("export", lambda call: {"download_url": url})
+    return await (await world.connect(gateway, MCP_REMOTE_DOWNLOAD_HOSTS="127.0.0.1")).call("export")
+
+
+@pytest.mark.parametrize(
+    ("coding", "compress"), [("X-GZIP", bytes), ("deflate", zlib.compress), ("gzip, gzip", gzip.compress)]
+)
+async def test_a_gzip_file_keeps_only_its_own_compression(world, coding, compress):
+    content = gzip.compress(PDF)
+    headers = {"Content-Encoding": coding}
+    host = await Server(lambda exchange: exchange.reply(200, compress(content), headers)).start(world.nursery)
+    await download(world, f"{host.root}/a.tar.gz")
+    assert world.saved() == {"a.tar.gz": content}
+
+
+@pytest.mark.parametrize("status", [200, 206])
+@pytest.mark.parametrize(("first", "end"), [(0, 1000), (1000, len(PDF)), (0, len(PDF))])
+async def test_a_range_that_nobody_asked_for_counts_if_it_is_the_whole_file(world, status, first, end):
+    headers = {"Content-Range": f"bytes {first}-{end - 1}/{len(PDF)}"}
+    host = await Server(lambda exchange: exchange.reply(status, PDF[first:end], headers)).start(world.nursery)
+    await download(world, f"{host.root}/a.pdf")
+    assert world.saved() == ({"a.pdf": PDF} if end - first == len(PDF) else {})
+
+
+async def test_a_file_that_is_cut_before_its_first_byte_is_fetched_again(world):
+    host = await FileServer(PDF).start(world.nursery)
+    host.cut_after = lambda number: 0 if number == 0 else None
+    await download(world, f"{host.root}/a.pdf")
     assert world.saved() == {"a.pdf": PDF}
 
 

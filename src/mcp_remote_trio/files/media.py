@@ -65,6 +65,11 @@ def sniff(head: bytes) -> str | None:
     return None
 
 
+def has_signature(media_type: str | None) -> bool:
+    """Whether `sniff` knows every file of this type."""
+    return (extension_for(media_type) or "").removeprefix(".") in _CONVINCING
+
+
 def is_probably_media(head: bytes) -> bool:
     """Also by a signature that is too short to convince alone, such as BMP's or an untagged MP3's."""
     import filetype

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _HEADERS = [("User-Agent", USER_AGENT), ("Accept", "*/*"), ("Accept-Encoding", "identity")]
 _LOOKS_LIKE_A_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head)\b", re.I)
 _GZIP_EXTENSIONS = (".gz", ".tgz", ".svgz")
+_FIRST_CODING_IF_GZIP = re.compile(r"\A(x-)?gzip\s*(,\s*|\Z)", re.I)
 
 
 @attrs.frozen
@@ -118,7 +119,7 @@ async def _inspect(link: LinkedFile, sink: DownloadSink, response: Response) -> 
     info = await trio.to_thread.run_sync(_info_of, link, response)
     if (info.name or "").lower().endswith(_GZIP_EXTENSIONS):
         # Apache and S3 often give such a file's own compression as its Content-Encoding.
-        response.content_encoding = ""
+        response.content_encoding = _FIRST_CODING_IF_GZIP.sub("", response.content_encoding)
     first_piece = await unless_stalled(response.read())
     if response.media_type == "text/html" or _LOOKS_LIKE_A_PAGE.match(first_piece):
         _check_page_was_wanted(link, response.url)

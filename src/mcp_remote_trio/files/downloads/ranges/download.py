@@ -9,9 +9,10 @@ import trio
 from ....errors import BridgeError, FileError
 from ....net.response import Response
 from ..pipeline import DownloadSink
-from .patience import Patience, Refused
+from .patience import Patience, Refused, is_cut
 from .slots import HostSlots, Slot
 from .transfer import CannotResume, Source, Transfer
+from .versions import is_whole_file
 
 T = TypeVar("T")
 
@@ -26,9 +27,9 @@ async def download(source: Source, slots: HostSlots, sink: DownloadSink, inspect
 
         async def transfer(response: Response) -> T:
             with response:
-                if response.status != 200:
+                if not is_whole_file(response):
                     raise FileError(f"{response.url.host} sent only a part of it.")
-                learned, first_piece = await inspect(response)
+                learned, first_piece = await _inspected(response, inspect)
                 await Transfer(source, slot, response, first_piece, sink).run()
                 return learned
 
@@ -40,6 +41,15 @@ async def download(source: Source, slots: HostSlots, sink: DownloadSink, inspect
             await sink.start_over()
             return await transfer(response)
     raise FileError(f"It did not finish in {TOTAL_SECONDS // 60} minutes.")
+
+
+async def _inspected(response: Response, inspect: Inspect[T]) -> tuple[T, bytes]:
+    try:
+        return await inspect(response)
+    except BridgeError as error:
+        if is_cut(error):
+            raise CannotResume(str(error)) from None
+        raise
 
 
 async def _open_again(source: Source, slot: Slot, cut: CannotResume) -> Response:

@@ -60,6 +60,15 @@ class Version:
         return extent if extent and self.size in (None, extent.file_size) else None
 
 
+def is_whole_file(response: Response) -> bool:
+    """For the answer to a request with no range. Some servers state one all the same, under either status."""
+    stated = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
+    if stated is None:
+        return response.status == 200
+    first, last, size = map(int, stated.groups())
+    return first == 0 and (response.length or last + 1) >= size
+
+
 def offers_ranges(response: Response) -> bool:
     return "bytes" in response.headers.get("accept-ranges", "").lower()
 
