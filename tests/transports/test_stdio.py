@@ -189,3 +189,19 @@ async def test_thousands_of_calls_leak_no_descriptor_or_spool_file(world):
             assert "result" in await client.reply_to(call)
     await eventually(lambda: not any(str(world.scratch) in name for name in descriptors()))
     await eventually(lambda: len(descriptors()) <= before + 3)  # All but three idle connections expire.
+
+
+@pytest.mark.parametrize("fields", [{}, {"error": "The dialog was closed"}], ids=["no result", "an error as text"])
+async def test_a_malformed_answer_fails_its_question_and_answers_no_call(world, fields):
+    gateway = await world.gateway(transport="sse")
+    gateway.add_tool("ask", lambda call: call.ask("elicitation/create", {"message": "?"}))
+    client = await world.connect(gateway)
+    client.answer = None
+    await client.send(id=1, method="tools/call", params={"name": "ask", "arguments": {}})
+    [question] = await eventually(lambda: client.questions)
+    assert question["id"] == 1
+    await client.send(id=1, **fields)
+    await eventually(lambda: gateway.answers)
+    await client.close()
+    [reply] = [message for message in client.messages if message.get("id") == 1 and "method" not in message]
+    assert "result" in reply

@@ -45,6 +45,9 @@ class IncomingCalls:
     def __len__(self) -> int:
         return len(self._running)
 
+    def __contains__(self, request_id: MessageId | None) -> bool:
+        return request_id in self._running
+
     def start(self, call: IncomingCall) -> None:
         # Registered here, not in the task: a cancellation may be the very next message.
         self._running[call.request.id] = call

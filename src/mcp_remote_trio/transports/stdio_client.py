@@ -28,6 +28,7 @@ from ..protocol.messages import (
     Peer,
     Request,
     Response,
+    as_object,
     error_reply,
     id_of,
     parse_message,
@@ -107,17 +108,25 @@ class StdioClient:
     def _take_unreadable(self, line: MessageBuffer, error: MessageError) -> None:
         refusal = RpcError.of(error.code, f"The client's message {error}.")
         envelope = line.envelope
-        question = None if envelope.has_method else self._questions.find(envelope.id)
+        self._supervisor.start_soon(self._send, self._reply_to_malformed(envelope.id, envelope.has_method, refusal))
+
+    def _reply_to_malformed(self, message_id: MessageId | None, has_method: bool, refusal: RpcError) -> Json:
+        """With no method it may be meant as an answer, and then fails its question."""
+        if has_method:
+            return error_reply(message_id, refusal)
+        question = self._questions.find(message_id)
         if question is not None:
             question.fail(refusal)
-        # The id of our own question must not come back as that of an answer.
-        self._supervisor.start_soon(self._send, error_reply(None if question else envelope.id, refusal))
+        # Each side numbers its own requests, so a question's id would read as the answer to a call.
+        is_ambiguous = question is not None or message_id in self._calls
+        return error_reply(None if is_ambiguous else message_id, refusal)
 
     async def _take(self, item: Json, files: OpenFiles, reply: Send, on_done: Callable[[], None]) -> None:
         try:
             message = parse_message(item, files)
         except RpcError as error:
-            self._supervisor.start_soon(_refuse, error_reply(id_of(item), error), reply, on_done)
+            refusal = self._reply_to_malformed(id_of(item), as_object(item).get("method") is not None, error)
+            self._supervisor.start_soon(_refuse, refusal, reply, on_done)
             return
         if isinstance(message, Request):
             self._start_call(message, reply, on_done)
