@@ -5,6 +5,7 @@ import json
 import pytest
 import trio
 
+from ..support.client import eventually
 from ..support.gateway import Refuse
 from .test_relay import JSON, answer, on_call
 
@@ -76,6 +77,13 @@ async def never_ended(exchange):
     await exchange.write(json.dumps(error_for(exchange)).encode())
 
 
+async def as_an_event_of_many_lines(exchange):
+    lines = json.dumps(error_for(exchange), indent=1).splitlines()
+    event = "".join(f"data: {line}\r\n" for line in lines) + f"\r\ndata: {json.dumps(NOTE)}\r\n\r\n"
+    await exchange.reply(404, event.encode(), {"Content-Type": "text/event-stream"})
+
+
+NOTE = {"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "x"}}
 ANSWERS_UNDER_404 = {
     "a result": lambda exchange: exchange.reply(404, answer(exchange, {"content": [], "isError": True})),
     "a large error": lambda exchange: exchange.reply(404, error_for(exchange, data="word " * 60000)),
@@ -83,6 +91,10 @@ ANSWERS_UNDER_404 = {
     "a code that is a word": lambda exchange: exchange.reply(404, error_for(exchange, code="NOT_FOUND")),
     "an event": as_an_event,
     "a body that is cut": never_ended,
+    "a body that never begins": lambda exchange: exchange.start(404, JSON | {"Content-Length": "90"}),
+    "an id with a fraction": lambda e: e.reply(404, error_for(e) | {"id": float(e.json["id"])}),
+    "the first of a batch": lambda exchange: exchange.reply(404, [error_for(exchange), NOTE]),
+    "an event of many lines": as_an_event_of_many_lines,
 }
 
 
@@ -125,3 +137,68 @@ async def test_a_tools_error_is_relayed_though_the_gateway_then_falls_silent(wor
     failing_tool(gateway, 404, CHARGED)
     gateway.methods["tools/list"] = lambda call: trio.sleep_forever()
     assert await (await world.connect(gateway)).call_error("charge") == CHARGED
+
+
+async def test_a_challenge_does_not_make_a_tools_own_429_safe_to_repeat(world):
+    gateway = await world.gateway()
+    headers = {"Retry-After": "0", "WWW-Authenticate": "Bearer"}
+    runs = on_call(gateway, lambda exchange: exchange.reply(429, error_for(exchange), headers), times=9)
+    await (await world.connect(gateway)).call_error("echo")
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("era", ["handshake", "stateless"])
+@pytest.mark.parametrize(("status", "body"), [(408, b""), (424, b""), (499, b""), (410, b"session terminated\n")])
+async def test_a_4xx_that_breaks_off_a_tool_is_no_refusal(world, era, status, body):
+    """The gateway needs no handshake, and gives a probe the same answer."""
+    gateway, runs = await world.gateway(), []
+
+    async def break_off(exchange):
+        method = exchange.json.get("method")
+        if method == "tools/call":
+            runs.append(exchange)
+        if runs and method in ("tools/call", "tools/list"):
+            await exchange.reply(status, body)
+        return exchange.finished
+
+    client = await (world.connect(gateway) if era == "handshake" else world.start(gateway.url, era=era))
+    gateway.intercept = break_off
+    assert "may have run" in await client.call_error("echo")
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("transport", ["json", "legacy"])
+async def test_a_call_that_has_made_progress_is_not_sent_again_in_a_new_session(world, transport):
+    gateway = await world.gateway(transport=transport)
+    client = await world.connect(gateway)
+    await eventually(lambda: gateway.listeners)
+
+    async def lose_the_session(exchange):
+        await gateway.broadcast("notifications/progress", progressToken="p", progress=1)
+        await eventually(lambda: client.notes("notifications/progress"))
+        gateway.sessions.clear()
+        await exchange.reply(404, b"Session not found")
+
+    runs = on_call(gateway, lose_the_session, times=9)
+    await client.reply_to(await client.begin("tools/call", name="echo", _meta={"progressToken": "p"}))
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize(
+    ("transport", "status"), [("legacy", 404), ("legacy", 504), ("legacy", None), ("json", 404), ("json", 504)]
+)
+async def test_a_reply_on_the_stream_outweighs_what_becomes_of_its_post(world, transport, status):
+    gateway = await world.gateway(transport=transport)
+    client = await world.connect(gateway)
+    await eventually(lambda: gateway.listeners)
+
+    async def reply_first(exchange):
+        [(send, _)] = gateway.listeners
+        await send(answer(exchange, {"content": []}))
+        await gateway.broadcast("notifications/message", level="error", data="It has been sent")
+        await eventually(lambda: client.notes("notifications/message"))
+        await (exchange.reply(status) if status else trio.sleep_forever())
+
+    runs = on_call(gateway, reply_first, times=9)
+    assert await client.call("echo") == {"content": []}
+    assert len(runs) == 1

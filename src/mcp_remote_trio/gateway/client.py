@@ -56,7 +56,8 @@ class HttpRequest:
 
     def may_repeat_after(self, refusal: Refusal) -> bool:
         """A 401 or 429 that holds our request's own answer may be a tool passing on its upstream's status."""
-        return self.is_harmless or "www-authenticate" in refusal.headers or not refusal.may_answer(self.message_id)
+        is_challenge = refusal.status != 429 and "www-authenticate" in refusal.headers
+        return self.is_harmless or is_challenge or not refusal.may_answer(self.message_id)
 
 
 class Acceptance(Protocol):

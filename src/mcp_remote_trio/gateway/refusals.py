@@ -11,8 +11,8 @@ from ..blobs.envelope import END_BYTES, guess_envelope
 from ..errors import BodyRefused, BridgeError, HttpError, MessageError, Outcome, RpcError, SessionLost
 from ..net.headers import Headers, as_utf8, by_name, media_type_of
 from ..net.urls import Url
-from ..protocol.messages import JsonObject, MessageId, as_object, as_text
-from ..protocol.outcomes import outcome_of_answer, outcome_of_status
+from ..protocol.messages import Json, JsonObject, MessageId, as_object, as_text, id_as_text, id_of
+from ..protocol.outcomes import as_interruption, is_refusal, outcome_of_answer
 from ..text import excerpt, human_size
 
 _GONE = (
@@ -28,6 +28,7 @@ _SESSION_IS_GONE = re.compile(
 # nginx completes the handshake, and then answers so.
 _NO_CERTIFICATE_STATUSES = (495, 496)
 _SAYS_NO_CERTIFICATE = re.compile(rb"(required SSL|client) certificate|SSL certificate error", re.I)
+_EVENT_END = re.compile(rb"\r?\n\r?\n")
 _EVENT_DATA = re.compile(rb"^data: ?(.*)", re.M)
 # Where OAuth servers, API gateways and FastAPI put their explanation, best first.
 _REASON_KEYS = ("error_description", "message", "detail", "error")
@@ -71,12 +72,12 @@ class Refusal:
         """Whether it is the JSON-RPC answer to that request, or is too incomplete to tell."""
         if sent_id is None:
             return False
-        if not self.is_whole and self._message.lstrip().startswith((b"{", b"[")):
+        last = self._sources[-1]
+        if not self.is_whole and (last.lstrip().startswith((b"{", b"[")) or self._is_labelled_as_messages):
             return True
-        if self._json:
-            return str(self._json.get("id")) == str(sent_id)
-        envelope = guess_envelope(self._message[:END_BYTES], self._message[-END_BYTES:])
-        return str(envelope.id) == str(sent_id)
+        ids = [id_of(message) for message in self._messages]
+        ids.append(guess_envelope(last[:END_BYTES], last[-END_BYTES:]).id)
+        return id_as_text(sent_id) in map(id_as_text, ids)
 
     def is_redirect_for(self, method: str) -> bool:
         """The other redirects would turn a POST into a GET."""
@@ -103,18 +104,29 @@ class Refusal:
         """As in "HTTP 429: Daily quota used"."""
         return f"HTTP {self.status}: {self.reason}" if self.reason else f"HTTP {self.status}"
 
-    @functools.cached_property
-    def _message(self) -> bytes:
-        """The body, or its last event if it is an event stream."""
-        events = _EVENT_DATA.findall(self.body)
-        return bytes(events[-1]) if events else self.body
+    @property
+    def _is_labelled_as_messages(self) -> bool:
+        return media_type_of(self.headers.get("content-type", "")) in ("application/json", "text/event-stream")
 
     @functools.cached_property
+    def _sources(self) -> list[bytes]:
+        """The body, or the data of each event if it is an event stream."""
+        events = [b"\n".join(_EVENT_DATA.findall(event)) for event in _EVENT_END.split(self.body)]
+        return [data for data in events if data] or [self.body]
+
+    @functools.cached_property
+    def _messages(self) -> list[JsonObject]:
+        """Other than requests and notifications."""
+        values: list[Json] = []
+        for source in self._sources:
+            with contextlib.suppress(MessageError):
+                parsed = decode(source)
+                values += parsed if isinstance(parsed, list) else [parsed]
+        return [value for value in map(as_object, values) if not ("jsonrpc" in value and "method" in value)]
+
+    @property
     def _json(self) -> JsonObject:
-        with contextlib.suppress(MessageError):
-            parsed = decode(self._message)
-            return as_object(parsed[-1] if isinstance(parsed, list) and parsed else parsed)
-        return {}
+        return self._messages[-1] if self._messages else {}
 
     def _explanation(self) -> str:
         text = self.body.decode(errors="replace")
@@ -142,10 +154,12 @@ def error_from_response(refusal: Refusal, sent_id: MessageId | None = None, sent
         error = BodyRefused(f"{refusal.url.authority} refused a request of {size} as too large (HTTP 413).")
     else:
         if rpc_error is None:
-            error = HttpError(_describe(refusal), outcome_of_status(status), status)
+            error = HttpError(_describe(refusal), Outcome.NOT_RUN, status)
         else:
-            error = RpcError(rpc_error, outcome_of_status(status), status)
-        error.is_transient = status >= 500
+            error = RpcError(rpc_error, Outcome.NOT_RUN, status)
+        if not is_refusal(status, refusal.body):
+            error = as_interruption(error)
+        error.is_transient = status >= 500 or status == 408
     error.says_session_is_gone = refusal.says_session_is_gone
     return error
 
@@ -161,7 +175,7 @@ def session_lost(url: Url, cause: BridgeError, outcome: Outcome = Outcome.NOT_RU
 
 def _describe(refusal: Refusal) -> str:
     url, status = refusal.url, refusal.status
-    if status >= 500:
+    if status >= 400 and not is_refusal(status, refusal.body):
         return f"{url.authority} answered {refusal.summary}."
     if status in _NO_CERTIFICATE_STATUSES or _SAYS_NO_CERTIFICATE.search(refusal.body):
         return f"{url.authority} wants a client certificate (HTTP {status}). Pass one with --tls-cert and --tls-key."

@@ -202,6 +202,13 @@ def id_of(message: Json, key: str = "id") -> MessageId | None:
     return found if type(found) in (str, int, float) else None
 
 
+def id_as_text(message_id: MessageId | None) -> str:
+    """For comparing ids. A server may send our number back as a string, or as `4.0`."""
+    if isinstance(message_id, float) and message_id.is_integer():
+        message_id = int(message_id)
+    return str(message_id)
+
+
 def parse_message(message: Json, files: OpenFiles) -> Request | Notification | Response:
     """A request gets its own hold on the `files`, which its responder closes. The others borrow them."""
     fields = as_object(message)

@@ -6,14 +6,16 @@ from typing import Self
 import trio
 
 from ..blobs.codec import read_into_memory
-from ..errors import BridgeError
+from ..errors import URL_ELICITATION_REQUIRED, BridgeError
 from ..open_files import OpenFiles
-from ..protocol.messages import DISCOVER, INITIALIZE, LIST_TOOLS, Caller, Json, MessageId, Request, Response
-from ..protocol.outcomes import result_of
+from ..protocol.messages import DISCOVER, INITIALIZE, LIST_TOOLS, Caller, Json, MessageId, Request, Response, id_as_text
+from ..protocol.outcomes import as_interruption, result_of
 from ..shared_work import Promise
 
 # Layers remember these results beyond the request, and so beyond its files.
 _REMEMBERED = (INITIALIZE, DISCOVER, LIST_TOOLS)
+# The status usually follows at once, and waiting for it keeps the connection.
+_STATUS_SECONDS = 1
 
 
 class OutgoingCall:
@@ -27,10 +29,14 @@ class OutgoingCall:
         self.messages_received = 0
         self.progress_received = 0
         self.open_questions = 0
+        self.is_open_subscription = False
+        self.has_reply = False
         # For an unreadable message with no id, which was its reply if no other comes.
         self.unplaced_failure: BridgeError | None = None
         # Cancelled once the call has its reply, for a task that is looking for it in some stream.
         self.search: trio.CancelScope | None = None
+        # Ends the wait for a POST's status, soon after the reply has come another way.
+        self.sending: trio.CancelScope | None = None
         self._table = table
         self._reply: Promise[Response] = Promise()
         self._reply_files = OpenFiles()
@@ -50,11 +56,23 @@ class OutgoingCall:
     def resolve(self, response: Response) -> None:
         self._reply_files.share(response.files)
         self._reply.resolve(response)
+        self.has_reply = True
         self._end_search()
+        if self.sending is not None:
+            self.sending.relative_deadline = _STATUS_SECONDS
 
     def fail(self, error: BridgeError) -> None:
         self._reply.reject(error)
         self._end_search()
+
+    def raise_unless_answered(self, error: BridgeError) -> None:
+        """What has come for the call by another way outweighs the failure of its POST."""
+        if self.has_reply:
+            return
+        # The specification has the client call again after that error, whatever came before it.
+        if self.progress_received and error.code != URL_ELICITATION_REQUIRED:
+            raise as_interruption(error) from error
+        raise error
 
     async def result(self) -> Json:
         response = await self._reply.get()
@@ -74,7 +92,7 @@ class OutgoingCall:
 class OutgoingCalls:
     def __init__(self, ids: "itertools.count[int] | None" = None) -> None:
         self._ids = ids or itertools.count(1)
-        # By the id as text, because a server may send a number back as a string.
+        # By `id_as_text`.
         self._table: dict[str, OutgoingCall] = {}
 
     def begin(self, request: Request, caller: Caller | None = None) -> OutgoingCall:
@@ -84,13 +102,11 @@ class OutgoingCalls:
         return list(self._table.values())
 
     def find(self, message_id: MessageId | None) -> OutgoingCall | None:
-        if isinstance(message_id, float) and message_id.is_integer():
-            message_id = int(message_id)
-        return self._table.get(str(message_id))
+        return self._table.get(id_as_text(message_id))
 
     def only(self) -> OutgoingCall | None:
         """On a pipe, an error that names no request can be placed only when one is waiting."""
-        waiting = self.all()
+        waiting = [call for call in self.all() if not call.is_open_subscription]
         return waiting[0] if len(waiting) == 1 else None
 
     def fail_all(self, error: BridgeError) -> None:

@@ -16,7 +16,7 @@ from ..protocol.versions import stateless_version
 from ..shared_work import SharedWork
 from ..tasks import Supervisor, open_nursery, open_supervisor
 from .dispatch import PipeDispatcher, unreadable
-from .outgoing import OutgoingCalls
+from .outgoing import OutgoingCall, OutgoingCalls
 
 # With no HTTP status to go by, silence is how an older server may refuse `server/discover`.
 PROBE_SECONDS = 5
@@ -49,15 +49,21 @@ class _Connection:
     async def call(self, request: Request, caller: Caller) -> Json:
         with self.dispatcher.calls.begin(request, caller) as call:
             try:
-                await self.pipe.send(request.to_json(call.id))
+                await self._send(call)
                 return await call.result()
-            except SessionLost:
-                self.retire()
-                raise
             except trio.Cancelled:
                 if request.method != INITIALIZE:
                     self._supervisor.start_soon(self.pipe.send, request.cancel_notice(call.id).to_json())
                 raise
+
+    async def _send(self, call: OutgoingCall) -> None:
+        try:
+            with trio.CancelScope() as call.sending:
+                await self.pipe.send(call.request.to_json(call.id))
+        except BridgeError as error:
+            if isinstance(error, SessionLost):
+                self.retire()
+            call.raise_unless_answered(error)
 
     def retire(self) -> None:
         if not self.is_retired.is_set():

@@ -101,6 +101,8 @@ class StreamableHttp:
                 await self._post_and_read(session, call, mirrored)
             except MessageError as error:
                 raise unreadable(error, session.url) from None
+            except BridgeError as error:
+                call.raise_unless_answered(error)
             except trio.Cancelled:
                 # In the stateless era, closing the connection has said it already.
                 if request.method != INITIALIZE and not stateless_version(request):
