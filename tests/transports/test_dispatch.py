@@ -173,3 +173,32 @@ async def test_a_large_reply_that_no_request_will_own_is_read_into_memory(pipe):
 async def test_what_the_ends_of_an_unreadable_message_tell(message, envelope):
     message %= b" " * 1000
     assert guess_envelope(message[:END_BYTES], message[-END_BYTES:]) == envelope
+
+
+async def test_an_unknown_method_with_no_id_is_about_a_notification(pipe):
+    with pipe.begin() as call:
+        await pipe.receive(id=None, error={"code": -32601, "message": "Method not found"})
+        assert not call.is_settled
+
+
+async def test_an_error_with_no_id_is_not_about_a_subscription_that_is_open(pipe):
+    with pipe.begin("subscriptions/listen") as subscription, pipe.begin() as call:
+        acknowledgement = {"_meta": {SUBSCRIPTION_KEY: subscription.id}}
+        await pipe.receive(method="notifications/subscriptions/acknowledged", params=acknowledgement)
+        await pipe.receive(id=None, error={"code": -32600, "message": "Invalid request"})
+        assert call.is_settled
+        assert not subscription.is_settled
+
+
+@pytest.mark.parametrize(("fields", "reason"), [({}, "neither a result"), ({"error": "Out of ink"}, "Out of ink")])
+async def test_a_reply_that_is_no_json_rpc_fails_its_call(pipe, fields, reason, autojump_clock):
+    with pipe.begin() as call, trio.fail_after(1):
+        await pipe.receive(id=call.id, **fields)
+        with pytest.raises(BridgeError, match=reason):
+            await call.result()
+
+
+async def test_a_question_that_is_no_json_rpc_is_refused(pipe):
+    await pipe.receive(jsonrpc="1.0", id="q", method="roots/list")
+    await trio.testing.wait_all_tasks_blocked()
+    assert [(answer["id"], answer["error"]["code"]) for answer in pipe.answers] == [("q", -32600)]

@@ -9,7 +9,7 @@ import logging
 
 from ..blobs.message_buffer import MessageBuffer
 from ..blobs.spool import Skim
-from ..errors import BridgeError, MessageError, RpcError
+from ..errors import METHOD_NOT_FOUND, BridgeError, MessageError, RpcError
 from ..net.urls import Url
 from ..protocol.messages import (
     CALL_TOOL,
@@ -26,12 +26,14 @@ from ..protocol.messages import (
     Request,
     Response,
     as_object,
+    as_text,
     id_of,
     object_at,
     parse_message,
 )
 from ..protocol.versions import SUBSCRIPTION_KEY
 from ..tasks import Supervisor
+from ..text import excerpt
 from .incoming import Send
 from .outgoing import OutgoingCall, OutgoingCalls
 from .questions import Questions
@@ -62,7 +64,7 @@ class Dispatcher:
             try:
                 message = parse_message(item, buffer.files)
             except RpcError as error:
-                log.warning("Skipped a message from the gateway. %s", error)
+                await self._take_invalid(item, error)
                 continue
             if isinstance(message, Response):
                 self._take_response(message, carrier)
@@ -88,6 +90,18 @@ class Dispatcher:
             if call.open_questions:
                 call.fail(BridgeError(f"{self._url.authority} lost the session while it was waiting for an answer."))
 
+    async def _take_invalid(self, item: Json, error: RpcError) -> None:
+        """For JSON that is no JSON-RPC message. Whoever waits under its id must hear of it."""
+        log.warning("Skipped a message from the gateway. %s", error)
+        message_id = id_of(item)
+        if message_id is None:
+            return
+        if as_object(item).get("method") is not None:
+            await self._questions.refuse(message_id, error)
+        elif call := self.calls.find(message_id):
+            reason = excerpt(as_text(item.get("error"))) or "it holds neither a result nor an error object"
+            call.fail(BridgeError(f"The reply from {self._url.authority} is not JSON-RPC: {reason}."))
+
     async def _take_unreadable(self, buffer: MessageBuffer, error: MessageError, carrier: OutgoingCall | None) -> None:
         envelope = buffer.envelope
         failure = unreadable(error, self._url)
@@ -111,9 +125,12 @@ class Dispatcher:
         return None
 
     def _call_answered_by(self, response: Response, carrier: OutgoingCall | None) -> OutgoingCall | None:
-        if response.id is None:
-            return carrier or self._owner_of_nameless_error()
-        return self.calls.find(response.id)
+        if response.id is not None:
+            return self.calls.find(response.id)
+        # A server that has read a request's method can name its id. So this is about a notification.
+        if carrier is None and as_object(response.error).get("code") == METHOD_NOT_FOUND:
+            return None
+        return carrier or self._owner_of_nameless_error()
 
     def _take_response(self, response: Response, carrier: OutgoingCall | None) -> None:
         call = self._call_answered_by(response, carrier)
@@ -134,6 +151,7 @@ class Dispatcher:
         if SUBSCRIPTION_KEY in note.meta:
             if call is None:  # The subscription has ended.
                 return
+            call.is_open_subscription = True
             note = _renumbered(note, call)
         if call is not None and note.method == PROGRESS:
             call.progress_received += 1
