@@ -37,6 +37,7 @@ _TEXT_TYPE = re.compile(r"text/.*|.*[/+-](json|ndjson|xml|yaml|csv|javascript|sq
 _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]{1,50}/[a-z0-9.+_-]{1,100}")
 # Other than tab, line ends, form feed and the escape of a coloured log.
 _CONTROLS = re.compile("[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f\x7f]")
+_GLANCE_BYTES = 256
 
 
 @functools.cache
@@ -136,17 +137,22 @@ def decode_text(head: bytes) -> str:
 
 def is_text(head: bytes) -> bool:
     """Whether it is Unicode text, beyond doubt."""
-    text = decode_text(head)
-    return bool(text) and "\ufffd" not in text and _reads_as_text(text, head)
+    text = _as_text(head)
+    return bool(text) and "\ufffd" not in text
 
 
 def is_legacy_text(head: bytes) -> bool:
     """Whether it is lines of text in an older encoding, as Excel writes a CSV. Its accents will be lost."""
-    text = decode_text(head)
-    return "\n" in text and text.count("\ufffd") < len(text) / 4 and _reads_as_text(text, head)
+    text = _as_text(head)
+    return "\n" in text and text.count("\ufffd") < len(text) / 4
 
 
-def _reads_as_text(text: str, head: bytes) -> bool:
+def _as_text(head: bytes) -> str:
+    """Empty if it holds what no text does."""
     # Nearly any bytes are valid UTF-16, so that counts only with its mark.
     is_unmarked = encoding_of(head).endswith(("-le", "-be"))
-    return not is_unmarked and not _CONTROLS.search(text) and not head.startswith(b"%PDF-")
+    # Decoding is slow for binary data, which mostly shows itself at once.
+    if is_unmarked or head.startswith(b"%PDF-") or _CONTROLS.search(decode_text(head[:_GLANCE_BYTES])):
+        return ""
+    text = decode_text(head)
+    return "" if _CONTROLS.search(text) else text
