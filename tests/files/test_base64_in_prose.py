@@ -135,6 +135,7 @@ UNREADABLE = {
     "a heading with a count": f"Contents of a.png (base64, first 5,000 characters):\n{UNPADDED[:5000]}",
     "a notice after padding": f"{HEADING}{b64(PNG[:4096])}\n[Showing 4096 of 9009 bytes]",
     "dots early in a line": f"{HEADING}{wrapped(PNG[: 57 * 40])}\nab...",
+    "an entity": f'<img src="data:image/png;base64,{UNPADDED[:5000]}&#43;{UNPADDED[5001:]}">',
     "padded pieces": f"{HEADING}{b64(PNG[:4096])}\n{b64(PNG[4096:])}",
     "paragraphs": f"{HEADING}{UNPADDED[:5000]}\n\n{UNPADDED[5000:]}",
 }

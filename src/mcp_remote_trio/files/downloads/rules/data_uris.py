@@ -77,7 +77,9 @@ def _inside_text(field: Field) -> Iterator[EmbeddedFile]:
         found = _candidate(field, head, position, None)
         has_ended = not run.is_unreadable and not field.masked.startswith(_NOT_AN_END, position)
         if has_ended and length_of(found.text) >= INLINE_CHARACTERS:
-            yield attrs.evolve(found, may_be_cut=run.may_be_cut)
+            # Go's HTML templates write "+" as "&#43;". An entity may also be the closing quote.
+            meets_an_entity = field.masked.startswith("&", position)
+            yield attrs.evolve(found, may_be_cut=run.may_be_cut or meets_an_entity)
 
 
 def _is_source(result: ToolResult, field: Field, name: str | None) -> bool:
