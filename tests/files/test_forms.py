@@ -112,7 +112,7 @@ async def test_the_model_is_told_of_markers_but_not_in_each_tool(world, gateway,
         (f"data:application/pdf;name=a%20b.pdf;base64,{b64(PDF)}", "a b.pdf", "application/pdf", PDF),
         (f"data:;base64,{b64(PDF * 40_000)}", "file.pdf", "application/pdf", PDF * 40_000),
     ],
-    ids=["plain", "name last", "a bare percent", "empty", "named", "large"],
+    ids=["plain", "spaces", "name last", "a bare percent", "empty", "named", "large"],
 )
 async def test_a_path_parameter_takes_a_data_uri(received, uri, name, media_type, content):
     sent = await received("upload", file_path=uri)

@@ -138,7 +138,7 @@ async def test_a_name_that_differs_in_more_than_that_is_another_files(world, gat
     assert "no file" in await refusal(await world.connect(gateway), "~/x2.pdf")
 
 
-@unix_only
+@unix_only("only there is a path also base64")
 async def test_a_folders_path_is_not_sent_as_base64(world, gateway):
     client = await world.connect(gateway)
     assert "is a folder" in text_of(await client.call("upload", file_content_base64=str(world.home)))
