@@ -38,7 +38,7 @@ class BridgeError(Exception):
     # Whether the gateway's own explanation is that it has no such session, or has had no handshake.
     says_session_is_gone = False
     # Whether it may have broken off a tool at work, even if a probe is refused in the same words.
-    may_interrupt = False
+    may_have_interrupted = False
 
     def to_json(self) -> dict[str, Any]:
         return {"code": self.code, "message": str(self)}

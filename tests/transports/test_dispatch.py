@@ -175,10 +175,11 @@ async def test_what_the_ends_of_an_unreadable_message_tell(message, envelope):
     assert guess_envelope(message[:END_BYTES], message[-END_BYTES:]) == envelope
 
 
-async def test_an_unknown_method_with_no_id_is_about_a_notification(pipe):
-    with pipe.begin() as call:
+@pytest.mark.parametrize("method", ["tools/call", "tools/list", "prompts/list"])
+async def test_an_unknown_method_with_no_id_is_not_one_of_the_tools(pipe, method):
+    with pipe.begin(method) as call:
         await pipe.receive(id=None, error={"code": -32601, "message": "Method not found"})
-        assert not call.is_settled
+        assert call.is_settled == (method == "prompts/list")
 
 
 async def test_an_error_with_no_id_is_not_about_a_subscription_that_is_open(pipe):

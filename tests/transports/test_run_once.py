@@ -202,3 +202,23 @@ async def test_a_reply_on_the_stream_outweighs_what_becomes_of_its_post(world, t
     runs = on_call(gateway, reply_first, times=9)
     assert await client.call("echo") == {"content": []}
     assert len(runs) == 1
+
+
+async def test_an_error_with_a_null_method_is_relayed(world):
+    gateway = await world.gateway()
+    on_call(gateway, lambda exchange: exchange.reply(400, error_for(exchange) | {"method": None}))
+    assert await (await world.connect(gateway)).call_error("echo") == CHARGED
+
+
+async def test_a_202_that_names_the_call_is_not_its_reply(world):
+    gateway = await world.gateway()
+    client = await world.connect(gateway)
+    [(send, _)] = await eventually(lambda: gateway.listeners)
+
+    async def acknowledge(exchange):
+        await exchange.reply(202, {"jsonrpc": "2.0", "id": exchange.json["id"]})
+        await eventually(lambda: "Skipped a message" in client.stderr)
+        await send(answer(exchange, {"content": []}))
+
+    on_call(gateway, acknowledge)
+    assert await client.call("echo") == {"content": []}

@@ -12,7 +12,7 @@ from ..errors import BodyRefused, BridgeError, HttpError, MessageError, Outcome,
 from ..net.headers import Headers, as_utf8, by_name, media_type_of
 from ..net.urls import Url
 from ..protocol.messages import Json, JsonObject, MessageId, as_object, as_text, id_as_text, id_of
-from ..protocol.outcomes import as_interruption, is_refusal, outcome_of_answer
+from ..protocol.outcomes import as_interruption, outcome_of_answer, shows_not_run
 from ..text import excerpt, human_size
 
 _GONE = (
@@ -122,7 +122,7 @@ class Refusal:
             with contextlib.suppress(MessageError):
                 parsed = decode(source)
                 values += parsed if isinstance(parsed, list) else [parsed]
-        return [value for value in map(as_object, values) if not ("jsonrpc" in value and "method" in value)]
+        return [value for value in map(as_object, values) if not ("jsonrpc" in value and value.get("method"))]
 
     @property
     def _json(self) -> JsonObject:
@@ -157,7 +157,7 @@ def error_from_response(refusal: Refusal, sent_id: MessageId | None = None, sent
             error = HttpError(_describe(refusal), Outcome.NOT_RUN, status)
         else:
             error = RpcError(rpc_error, Outcome.NOT_RUN, status)
-        if not is_refusal(status, refusal.body):
+        if not shows_not_run(status, refusal.body):
             error = as_interruption(error)
         error.is_transient = status >= 500 or status == 408
     error.says_session_is_gone = refusal.says_session_is_gone
@@ -175,7 +175,7 @@ def session_lost(url: Url, cause: BridgeError, outcome: Outcome = Outcome.NOT_RU
 
 def _describe(refusal: Refusal) -> str:
     url, status = refusal.url, refusal.status
-    if status >= 400 and not is_refusal(status, refusal.body):
+    if status >= 400 and not shows_not_run(status, refusal.body):
         return f"{url.authority} answered {refusal.summary}."
     if status in _NO_CERTIFICATE_STATUSES or _SAYS_NO_CERTIFICATE.search(refusal.body):
         return f"{url.authority} wants a client certificate (HTTP {status}). Pass one with --tls-cert and --tls-key."

@@ -5,11 +5,11 @@ A tool that may have run is never sent again. Every resend in the bridge asks `m
 | What came back                                         | Outcome      |
 |--------------------------------------------------------|--------------|
 | Nothing, and the request never left whole              | NOT_RUN      |
-| A redirect or a refusal that does not answer our id    | NOT_RUN      |
+| A redirect or a 4xx that does not answer our id        | NOT_RUN      |
 | A JSON-RPC error that the specification has us retry   | NOT_RUN      |
 | A JSON-RPC error that a harmless probe also gets       | NOT_RUN      |
 | Any other JSON-RPC error, a 5xx, a cut or garbled body | MAY_HAVE_RUN |
-| A time-out's 4xx, or any refusal after its progress    | MAY_HAVE_RUN |
+| But a time-out's 4xx, or any after the call's progress | MAY_HAVE_RUN |
 | Any failure in a round after the first                 | MAY_HAVE_RUN |
 | A result, and then our follow-up work failed           | RAN          |
 """
@@ -37,9 +37,9 @@ from .versions import CACHEABLE
 
 _HARMLESS_METHODS = CACHEABLE | {INITIALIZE, PING, LISTEN, "prompts/get", "completion/complete"}
 _REFUSED_BEFORE_RUNNING = (HEADER_MISMATCH, UNSUPPORTED_VERSION, URL_ELICITATION_REQUIRED)
-# The statuses that turn a request away. 494 to 497 are nginx's. 303 is not here: it means that a POST
-# was carried out. Nor are 408, 424 and 499, which tower-http and proxies give for a slow or failed handler.
-_REFUSALS = {*range(300, 408), *range(409, 424), 425, 426, 428, 429, 431, 451, *range(494, 498)} - {303}
+# 303 means that a POST was carried out, and its result is elsewhere. The others are for a handler that
+# was slow or failed: tower-http's time-out says 408, and proxies 499.
+_AFTER_RUNNING = (303, 408, 424, 499)
 # Early releases of the Go SDK answer so when a session ends during a call. An unknown session gets 404.
 _ENDED_DURING_CALL = (410, b"session terminated\n")
 PROBE_SECONDS = 5
@@ -85,14 +85,14 @@ def outcome_of_answer(error: Json) -> Outcome:
     return Outcome.MAY_HAVE_RUN
 
 
-def is_refusal(status: int, body: bytes) -> bool:
-    """Whether an HTTP response that holds no answer to our request shows that the request did not run."""
-    return status in _REFUSALS and (status, body) != _ENDED_DURING_CALL
+def shows_not_run(status: int, body: bytes) -> bool:
+    """For an HTTP response that holds no answer to our request."""
+    return 300 <= status < 500 and status not in _AFTER_RUNNING and (status, body) != _ENDED_DURING_CALL
 
 
 def as_interruption(error: E) -> E:
     interruption = error.with_outcome(Outcome.MAY_HAVE_RUN)
-    interruption.may_interrupt = True
+    interruption.may_have_interrupted = True
     return interruption
 
 
@@ -130,7 +130,7 @@ async def probe_refusal(error: BridgeError, probe: Callable[[], Awaitable[Json]]
         if isinstance(second, RpcError | HttpError) and (second.status, second.code) == (error.status, error.code):
             # Other words may mean that the session ended while the tool was running.
             is_same = _PARTICULARS.sub("", str(second)) == _PARTICULARS.sub("", str(error))
-            return Outcome.NOT_RUN if is_same and not error.may_interrupt else Outcome.MAY_HAVE_RUN
+            return Outcome.NOT_RUN if is_same and not error.may_have_interrupted else Outcome.MAY_HAVE_RUN
     return None
 
 

@@ -21,6 +21,7 @@ from ..protocol.messages import (
     READ_RESOURCE,
     Caller,
     Json,
+    JsonObject,
     Message,
     Notification,
     Request,
@@ -64,7 +65,7 @@ class Dispatcher:
             try:
                 message = parse_message(item, buffer.files)
             except RpcError as error:
-                await self._take_invalid(item, error)
+                await self._take_invalid(item, error, carrier)
                 continue
             if isinstance(message, Response):
                 self._take_response(message, carrier)
@@ -90,7 +91,7 @@ class Dispatcher:
             if call.open_questions:
                 call.fail(BridgeError(f"{self._url.authority} lost the session while it was waiting for an answer."))
 
-    async def _take_invalid(self, item: Json, error: RpcError) -> None:
+    async def _take_invalid(self, item: Json, error: RpcError, carrier: OutgoingCall | None) -> None:
         """For JSON that is no JSON-RPC message. Whoever waits under its id must hear of it."""
         log.warning("Skipped a message from the gateway. %s", error)
         message_id = id_of(item)
@@ -98,7 +99,11 @@ class Dispatcher:
             return
         if as_object(item).get("method") is not None:
             await self._questions.refuse(message_id, error)
-        elif call := self.calls.find(message_id):
+            return
+        call = self.calls.find(message_id)
+        is_meant_as_reply = "jsonrpc" in item or "error" in item  # A heartbeat may have an id too.
+        # A carrier fails anyway when its response ends, unless that was a 202.
+        if call is not None and is_meant_as_reply and carrier is None:
             reason = excerpt(as_text(item.get("error"))) or "it holds neither a result nor an error object"
             call.fail(BridgeError(f"The reply from {self._url.authority} is not JSON-RPC: {reason}."))
 
@@ -121,16 +126,13 @@ class Dispatcher:
     def _on_unplaced_failure(self, failure: BridgeError) -> None:
         """Each call has a stream of its own, so what goes wrong elsewhere is not its concern."""
 
-    def _owner_of_nameless_error(self) -> OutgoingCall | None:
+    def _owner_of_nameless_error(self, error: JsonObject) -> OutgoingCall | None:
         return None
 
     def _call_answered_by(self, response: Response, carrier: OutgoingCall | None) -> OutgoingCall | None:
-        if response.id is not None:
-            return self.calls.find(response.id)
-        # A server that has read a request's method can name its id. So this is about a notification.
-        if carrier is None and as_object(response.error).get("code") == METHOD_NOT_FOUND:
-            return None
-        return carrier or self._owner_of_nameless_error()
+        if response.id is None:
+            return carrier or self._owner_of_nameless_error(as_object(response.error))
+        return self.calls.find(response.id)
 
     def _take_response(self, response: Response, carrier: OutgoingCall | None) -> None:
         call = self._call_answered_by(response, carrier)
@@ -182,8 +184,12 @@ class PipeDispatcher(Dispatcher):
         """On a pipe it may concern any call."""
         self.calls.fail_all(failure)
 
-    def _owner_of_nameless_error(self) -> OutgoingCall | None:
-        return self.calls.only()
+    def _owner_of_nameless_error(self, error: JsonObject) -> OutgoingCall | None:
+        call = self.calls.only()
+        # A server with tools knows those two methods, so this is its answer to a notification.
+        if call and call.request.method in (CALL_TOOL, LIST_TOOLS) and error.get("code") == METHOD_NOT_FOUND:
+            return None
+        return call
 
 
 def _skim(method: str, sent_as: int, source: bytearray) -> Json:

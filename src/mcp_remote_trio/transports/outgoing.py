@@ -35,7 +35,7 @@ class OutgoingCall:
         self.unplaced_failure: BridgeError | None = None
         # Cancelled once the call has its reply, for a task that is looking for it in some stream.
         self.search: trio.CancelScope | None = None
-        # Ends the wait for a POST's status, soon after the reply has come another way.
+        # Around the wait for its POST's status.
         self.sending: trio.CancelScope | None = None
         self._table = table
         self._reply: Promise[Response] = Promise()

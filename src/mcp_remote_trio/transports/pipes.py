@@ -57,6 +57,7 @@ class _Connection:
                 raise
 
     async def _send(self, call: OutgoingCall) -> None:
+        """A legacy SSE server may hold its POST open, so the call's reply puts a deadline on `call.sending`."""
         try:
             with trio.CancelScope() as call.sending:
                 await self.pipe.send(call.request.to_json(call.id))
