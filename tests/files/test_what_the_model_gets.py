@@ -241,8 +241,14 @@ async def test_a_path_that_is_only_mentioned_sends_no_file(world, wiki, page):
     [path] = world.downloads.iterdir()
     said = [f'Saved to: "{path}"', f'Done, "{path}" is ready', f"已保存到{path}"]
     said += [f"I saved it as {path}.", f"{path} is ready", f"It is `{path}`", f'Open "{path}"', f"Saved ({path})"]
-    said += [f"From that page: {path}.", f"The chart, {path}", f"Figure 1 ({path}) shows it", f"It is here:\n{path}"]
-    said += [f"convert --input={path}", f'convert --input="{path}"']
+    said += [
+        f"From that page: {path}.",
+        f"The chart, {path}, shows it",
+        f"Saved file: {path}",
+        f"Figure 1 ({path}) shows it",
+        f"It is here:\n{path}",
+    ]
+    said += [f"convert --input={path}", f'convert --input="{path}"', f'Set FILE="{path}" before you run it']
     await client.call("update_page", said=said)
     assert wiki.calls("update_page") == [{"said": said}]
 
@@ -275,6 +281,7 @@ async def test_a_picture_is_put_back_in_other_markup_than_it_came_in(world, wiki
     forms += ['<img src={"%s"}>', '<img src="%s" hidden alt="">', '<img srcset="a.png 1x, %s 2x">', "<image>%s</image>"]
     forms += ['<img src="%s" hidden data-id="1">', '<a href="%s" download hidden>', "![](%s) shows a rise"]
     forms += ["background: url(%s) no-repeat center", "a { background: red url('%s') repeat top }"]
+    forms += ["cover image: %s", "Jane Doe, %s, 42", 'loadImage("%s", img.onload)', '#image("%s") shows a rise']
     await client.call("update_page", said=[form % path for form in forms])
     assert wiki.calls("update_page") == [{"said": [form % PICTURE_URI for form in forms]}]
 

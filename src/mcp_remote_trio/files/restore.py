@@ -26,21 +26,21 @@ _END_OF_NAME = re.compile(r"\.[A-Za-z0-9]{1,10}(?![\w-]|\.\w)", re.ASCII)
 _LONGEST_NAME = 200
 # As the whole value of such a key, a path is meant as a path: a server on this machine may open it.
 _PATH_KEYS = vocabulary("path paths filepath filename file files")
-# A link's target or an attribute's value, whatever follows it. A command's option is neither.
-_MARKUP_BEFORE = re.compile(r"""( \]\( [ <]* | \burl\( ["']? | (?<![\w-]) \w[\w:.-]* = \{? ["'] )\Z""", re.VERBOSE)
-# Other markup has one word at most before it, and then a mark, as in `cover: `.
+# A link's target or an attribute's value, whatever follows it.
+_MARKUP_BEFORE = re.compile(r"""( \]\( [ <]* | (?<![\w-]) (data-)?(src|href|poster) = \{? ["'] )\Z""", re.VERBOSE)
+# Other markup has a key before it, or a mark: `cover image: `, `url(`.
 _WORDS_BEFORE = re.compile(
     r"""
-    (?: [^\W\d_] [ ]                                  # saved it as
-      | [^\W\d_] [ ] [^\W\d_]+ (: [ \n] | , [ ])      # Saved file:
+    (?: [^\W\d_] [ ] | \d [ ] \(                                 # saved it as      Figure 1 (
+      | ( [A-Z]\w* | \w [ ] \w+ ) [ ] [^\W\d_]+ : [ \n]          # Saved file:      from that page:
       | \b (to|at|as|in|is|here) : [ ]
-      | (?<!\S) --[\w-]+ =                            # --input=
+      | (?<!\S) --[\w-]+ =                                       # --input=
     ) [(`"'*]* \Z
-    | [^\W\x00-\x7f] \Z                               # Chinese and Japanese have no spaces.
+    | [^\W\x00-\x7f] \Z                                          # Chinese and Japanese have no spaces.
     """,
     re.VERBOSE,
 )
-_WORDS_AFTER = re.compile(r"""[`"'*]*[),]? [a-z]+( [a-z]+\b(?!=)|[.!]|\Z)""")
+_WORDS_AFTER = re.compile(r"""[`"'*]*( [a-z]+([.!]|\Z)|,? [a-z]+ [a-z]+\b(?!=))""")
 _BESIDE_CHARACTERS = 40
 
 
