@@ -82,8 +82,9 @@ async def test_two_files_with_no_word_between_them_are_both_saved(world):
     assert sorted(world.saved().values()) == sorted(contents)
 
 
-REAL_FILES = {kind: samples.picture(60, 60, kind) for kind in ("PNG", "JPEG", "GIF", "WEBP")}
-REAL_FILES |= {"PDF": samples.pdf("Words"), "workbook": samples.workbook(first=[[1]])}
+SVG = b'<?xml version="1.0"?><svg>%s</svg>' % (b"<g/>" * 300)
+REAL_FILES = {kind: samples.picture(60, 60, kind) for kind in ("PNG", "JPEG", "GIF", "WEBP", "BMP")}
+REAL_FILES |= {"PDF": samples.pdf("Words"), "workbook": samples.workbook(first=[[1]]), "SVG": SVG}
 
 
 @pytest.mark.parametrize("kind", REAL_FILES)
@@ -91,6 +92,24 @@ def test_only_all_of_a_file_ends_as_it_should(kind):
     content = REAL_FILES[kind].rstrip(b"\n") if kind == "PDF" else REAL_FILES[kind]
     sizes = [size for size in range(len(content) + 1) if is_surely_whole(decode_base64(b64(content[:size])))]
     assert sizes == [len(content)]
+
+
+def test_a_zip_may_end_with_a_comment():
+    commit = b"0123456789" * 4  # As `git archive` writes.
+    content = samples.archive(a="text")[:-2] + len(commit).to_bytes(2, "little") + commit
+    assert is_surely_whole(decode_base64(b64(content)))
+
+
+async def test_a_word_for_a_cut_inside_a_name_is_no_sign(world):
+    rows = b"id,name\n" + b"1,Pears\n" * 200
+    await result_of(world, text_result(f"Contents of discontinued.csv (base64):\n{b64(rows)}"), raw=True)
+    assert world.saved() == {"discontinued.csv": rows}
+
+
+async def test_an_escaped_quote_ends_a_data_uri(world):
+    page = f'<p style="background: url(&quot;data:image/png;base64,{UNPADDED}&quot;)">'
+    await result_of(world, text_result(page), raw=True)
+    assert list(world.saved().values()) == [PNG]
 
 
 @pytest.mark.parametrize("side", [60, 400], ids=["in memory", "spooled"])

@@ -148,6 +148,12 @@ async def test_a_picture_is_whole_though_what_it_stands_beside_is_not(world, key
     assert world.saved() == {"tool.png": picture}
 
 
+async def test_a_drawing_is_whole_though_the_rows_beside_it_are_not(world):
+    drawing = b"<svg>%s</svg>" % (b"<g/>" * 300)
+    await result_of(world, {"rows": [1, 2], "has_more": True, "name": "a.svg", "chart_base64": b64(drawing)})
+    assert world.saved() == {"a.svg": drawing}
+
+
 @pytest.mark.parametrize("key", ["image_base64", "screenshot"])
 @pytest.mark.parametrize("beside", [{"has_more": True, "warnings": [], "file": "a"}, {"total_size": 90_000}], ids=str)
 async def test_part_of_a_picture_is_named_as_one(world, key, beside):

@@ -82,6 +82,15 @@ async def test_a_resources_text_is_not_taken_for_a_binary_file(world, text, is_t
     assert world.saved() == ({"a.pdf": text.encode()} if is_the_file else {})
 
 
+async def test_a_csv_that_is_labelled_as_excels_is_saved(world):
+    gateway = await world.gateway()
+    link = link_to("files://a.csv", name="a.csv", mimeType="application/vnd.ms-excel")
+    gateway.add_tool("export_file", lambda call: link, raw=True)
+    gateway.methods["resources/read"] = lambda call: {"contents": [{"uri": "files://a.csv", "text": "a,b\n1,2\n"}]}
+    await (await world.connect(gateway)).call("export_file")
+    assert world.saved() == {"a.csv": b"a,b\n1,2\n"}
+
+
 async def download(world, url):
     gateway = await world.gateway()
     gateway.add_tool("export", lambda call: {"download_url": url})
@@ -106,6 +115,14 @@ async def test_a_range_that_nobody_asked_for_counts_if_it_is_the_whole_file(worl
     host = await Server(lambda exchange: exchange.reply(status, PDF[first:end], headers)).start(world.nursery)
     await download(world, f"{host.root}/a.pdf")
     assert world.saved() == ({"a.pdf": PDF} if end - first == len(PDF) else {})
+
+
+async def test_a_stated_range_is_of_the_bytes_before_a_proxy_compressed_them(world):
+    content = PDF + bytes(50_000)
+    headers = {"Content-Range": f"bytes 0-{len(content) - 1}/{len(content)}", "Content-Encoding": "gzip"}
+    host = await Server(lambda exchange: exchange.reply(200, gzip.compress(content), headers)).start(world.nursery)
+    await download(world, f"{host.root}/a.pdf")
+    assert world.saved() == {"a.pdf": content}
 
 
 async def test_a_file_that_is_cut_before_its_first_byte_is_fetched_again(world):

@@ -15,7 +15,7 @@ from .disk import Span
 from .text import Text
 
 HEAD_BYTES = 8192
-_TAIL_BYTES = 32
+_TAIL_BYTES = 128
 _WIDEST_WRAP = 1024
 # Base64 is written in groups of four characters, each for three bytes.
 _GROUP = 4

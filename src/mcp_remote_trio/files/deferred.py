@@ -1,4 +1,4 @@
-"""Tool results that arrive through tasks: each is materialized once, and again only if a file has gone."""
+"""Tool results that arrive through tasks: each is materialized once, and again if a file has gone or changed."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path

@@ -14,6 +14,8 @@ _CONVINCING = vocabulary(
     "png jpg gif webp tif heic avif psd pdf rtf zip docx xlsx pptx odt ods odp epub doc xls ppt "
     "gz bz2 xz 7z rar zst tar wav ogg flac m4a mp4 mov webm mkv avi sqlite woff woff2 wasm"
 )
+# Their types are also given to text: Windows calls a CSV an Excel file, and `.dot` and `.pot` have two meanings.
+_ALSO_TEXT = vocabulary("rtf doc xls ppt")
 _COMPRESSED_TYPES = {"gzip": "application/gzip", "bzip2": "application/x-bzip2", "xz": "application/x-xz"}
 # What Python's table lacks, or gives an extension that nobody uses, such as `.xsl` for XML.
 _USUAL_EXTENSIONS = {
@@ -66,9 +68,9 @@ def sniff(head: bytes) -> str | None:
     return None
 
 
-def has_signature(media_type: str | None) -> bool:
-    """Whether `sniff` knows every file of this type."""
-    return (extension_for(media_type) or "").removeprefix(".") in _CONVINCING
+def is_binary_type(media_type: str | None) -> bool:
+    """Only for the formats that `sniff` knows."""
+    return (extension_for(media_type) or "").removeprefix(".") in _CONVINCING - _ALSO_TEXT
 
 
 def is_probably_media(head: bytes) -> bool:

@@ -24,7 +24,7 @@ class Response:
         self.header_list = [(name.decode(), value.decode("latin-1")) for name, value in head.headers]
         self.headers = by_name(self.header_list)
         self.media_type = media_type_of(self.headers.get("content-type", ""))
-        # A reader may clear this, to get the body as it was sent.
+        # A reader may take a coding out of this, to have it left in the body.
         self.content_encoding = self.headers.get("content-encoding", "")
         self._connection = connection
         self._release: Callable[[], None] | None = release

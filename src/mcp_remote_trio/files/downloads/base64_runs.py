@@ -37,12 +37,12 @@ _NEXT_LINE_OF_IT = re.compile(
     re.VERBOSE,
 )
 _PIECE_AFTER_NO_WORD = re.compile(rf"[^A-Za-z0-9]{{1,80}}+ {_PIECE}", re.VERBOSE)
-# They may follow the start of a line, which we took for a word.
+# A line that was cut early may stand before the dots, and look like a word.
 _DOTS = re.compile(r"\s{0,2}+\w*+[\s`\[(<]{0,10}+(\.\.|…)")
 _WORDS_FOR_A_CUT = re.compile(
     r"""
-    (?<!not\s)
-    (?: truncat | cut\s(off|short) | omitted | elided | clipped | shortened | trimmed | continue[sd] | \bsnip\b
+    (?<!not\s) (?<![a-z])
+    (?: truncat | cut\s(off|short) | omitted | elided | clipped | shortened | trimmed | continue[sd] | snip\b
       | showing | remaining | more\s(char|byte|line) | first\s[\d,.]+\s?(char|byte|line|[km]i?b)
     )
     (?!\w*\W+(false|no)\b)
@@ -56,7 +56,7 @@ _DATA_URI_HEAD = re.compile(r"data:[^,\n]{0,1000};base64,")
 class Run(NamedTuple):
     end: int
     # Whether it went on, up to `end`, in a form that we cannot read. Its start would still decode.
-    is_unreadable: bool = False
+    is_broken_up: bool = False
     # Any sign counts, even one that may be about something else: the bytes can still show that it is whole.
     may_be_cut: bool = False
 
@@ -68,7 +68,7 @@ def run_at(text: str, start: int) -> Run:
     if not is_padded and _NEXT_LINE_OF_IT.match(text, end):
         while more := _NEXT_LINE_OF_IT.match(text, end):
             end = more.end()
-        return Run(end, is_unreadable=True)
+        return Run(end, is_broken_up=True)
     # Padding proves nothing, since a server may cut the bytes and then encode them.
     after = text[end : end + _NOTICE_CHARACTERS]
     return Run(end, may_be_cut=speaks_of_a_cut(after) or bool(_DOTS.match(after) or _PIECE_AFTER_NO_WORD.match(after)))

@@ -19,8 +19,8 @@ _SHORTEST_TEXT = 12
 
 
 def is_file(candidate: EmbeddedFile, decoded: Decoded) -> bool:
-    if candidate.may_be_cut:
-        return is_surely_whole(decoded)
+    if candidate.may_be_cut and not is_surely_whole(decoded):
+        return False
     hint = candidate.hint
     if hint is Base64Hint.CERTAIN or media.sniff(decoded.head):
         return True

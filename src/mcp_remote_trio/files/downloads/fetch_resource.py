@@ -39,7 +39,7 @@ def _piece_of(contents: JsonObject, info: FileInfo) -> Piece:
         raise FileError("The resource holds neither text nor base64.")
     data = parse_whole(contents["text"]).encode(errors="replace")
     # Text for a binary format is an error's, or the words taken from the file, or its bytes spoilt by decoding.
-    if media.has_signature(media.stated_type(info.name, info.media_type)):
+    if media.is_binary_type(media.stated_type(info.name, info.media_type)):
         if not (data.isascii() and media.sniff(data)):
             raise FileError("The resource holds text, and not the file.")
     return Piece(0, len(data), [data])

@@ -6,9 +6,8 @@ from ...blobs.decoding import HEAD_BYTES, Decoded, decode_base64
 from ...blobs.text import Text
 from ...errors import FileError
 from ...text import excerpt, over_limit
-from .. import media
 from .candidates import EmbeddedFile, FileInfo
-from .endings import is_surely_whole
+from .endings import is_whole_picture
 from .evidence import is_file
 from .folder import DownloadFolder, NotSaved, Saved
 from .names import PART_EXTENSION, with_name_from_call
@@ -119,7 +118,7 @@ def _save(file: _File, call: ToolCall, folder: DownloadFolder, cap: int) -> Save
 
 
 def _part_of(file: _File) -> str | None:
-    # Beside a whole picture, the signs of a part are about something else, such as the text of its page.
-    if media.is_viewable(media.sniff(file.decoded.head)) and is_surely_whole(file.decoded):
+    # The signs of a part may be about something else, such as the text beside a screenshot.
+    if is_whole_picture(file.decoded):
         return None
     return next((copy.part for copy in file.copies if copy.part), None)

@@ -66,7 +66,9 @@ def is_whole_file(response: Response) -> bool:
     if stated is None:
         return response.status == 200
     first, last, size = map(int, stated.groups())
-    return first == 0 and (response.length or last + 1) >= size
+    # A proxy that compresses leaves the range as it was.
+    length = None if _is_encoded(response) else response.length
+    return first == 0 and (length or last + 1) >= size
 
 
 def offers_ranges(response: Response) -> bool:

@@ -52,7 +52,7 @@ def _in_prose(field: Field, only_at_the_end: bool) -> Iterator[EmbeddedFile]:
         heading = before[-_HEADING_CHARACTERS:].lower()
         says_base64 = "base64" in heading
         is_last = position >= end_of_text
-        if run.is_unreadable or "-----begin" in heading or (only_at_the_end and not (says_base64 and is_last)):
+        if run.is_broken_up or "-----begin" in heading or (only_at_the_end and not (says_base64 and is_last)):
             continue
         text, info = field.text(start, position), info_from_prose(before)
         hint = Base64Hint.VAGUE

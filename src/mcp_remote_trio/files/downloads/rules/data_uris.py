@@ -27,8 +27,8 @@ _HEAD = re.compile(
     re.ASCII,
 )
 _NAME_PARAMETER = re.compile(r"; ?(?:file)?name=([^;]+)")
-# The base64 goes on with an escape.
-_NOT_AN_END = ("%", "\\")
+# The base64 goes on with an escape. Go's HTML templates write "+" as "&#43;".
+_NOT_AN_END = re.compile(r"[%\\]|&(#(43|47|10|13)|#x(2b|2f|0?a|0?d)|plus|sol);", re.I)
 _SOURCE_KEYS = vocabulary("patch diff source code")
 
 
@@ -75,11 +75,9 @@ def _inside_text(field: Field) -> Iterator[EmbeddedFile]:
         run = run_at(field.masked, head.end())
         position = run.end
         found = _candidate(field, head, position, None)
-        has_ended = not run.is_unreadable and not field.masked.startswith(_NOT_AN_END, position)
+        has_ended = not run.is_broken_up and not _NOT_AN_END.match(field.masked, position)
         if has_ended and length_of(found.text) >= INLINE_CHARACTERS:
-            # Go's HTML templates write "+" as "&#43;". An entity may also be the closing quote.
-            meets_an_entity = field.masked.startswith("&", position)
-            yield attrs.evolve(found, may_be_cut=run.may_be_cut or meets_an_entity)
+            yield attrs.evolve(found, may_be_cut=run.may_be_cut)
 
 
 def _is_source(result: ToolResult, field: Field, name: str | None) -> bool:
