@@ -254,12 +254,15 @@ class Lane:
         """Returns whether memory and descriptors held."""
         warm_up = min(WARM_UP_SECONDS, seconds)
         first, last = self.rss_before(warm_up), self.rss_before(seconds)
-        highest = max(map(self.rss_before, [*range(warm_up, seconds, 60), seconds]))
+        minutes = [self.rss_before(second) for second in [*range(warm_up, seconds, 60), seconds]]
+        highest = max(minutes)
         calls = sum(self.counts[name] for name in (*KINDS, "failed", "cancelled", "abandoned"))
         before, after = self.descriptors
         memory = [f"{mib:.1f}" for mib in (first, highest, last)]
         cells = [self.name, calls, self.counts["failed"], *memory, len(before), len(after)]
         print("| " + " | ".join(map(str, cells)) + " |")
+        if highest - first > MAX_GROWTH_MIB:
+            print("MiB in each minute:", *(f"{mib:.1f}" for mib in minutes), file=sys.stderr)
         if len(after) > len(before):
             print(f"Open at first: {before}\nOpen at the end: {after}", file=sys.stderr)
         return highest - first <= MAX_GROWTH_MIB and len(after) <= len(before)
