@@ -36,6 +36,7 @@ CONTENT = b"%PDF-1.7\n" + random.Random(0).randbytes(1_500_000)
 CHUNK_BYTES = 400_000
 WARM_UP_SECONDS = 300
 MAX_GROWTH_MIB = 5
+RSS_READINGS_A_SECOND = 5
 # Long enough for idle connections to other hosts to be closed.
 QUIET_SECONDS = 5
 # Long enough for the bridge to notice a close.
@@ -210,10 +211,12 @@ class Lane:
             record.clear()
 
     async def watch_memory_until(self, deadline):
+        pace = random.Random(self.name)
         while trio.current_time() < deadline:
             kib = int(re.search(r"VmRSS:\s*(\d+)", self.client.proc("status").read_text())[1])
             self.rss.append((trio.current_time() - self.started, kib / 1024))
-            await trio.sleep(1)
+            # A fixed pace would fall in step with the bridge's trims, and see only the peaks or the troughs.
+            await trio.sleep(pace.expovariate(RSS_READINGS_A_SECOND))
 
     async def idle_descriptors(self):
         """After a call of each kind, all of which must now succeed."""
@@ -247,8 +250,8 @@ class Lane:
         assert set(self.world.saved().values()) <= {CONTENT}, "A cancelled call left a wrong file"
 
     def rss_before(self, second):
-        """The median over a minute."""
-        return statistics.median(mib for at, mib in self.rss if second - 60 <= at <= second)
+        """The mean over a minute. RSS swings by a large message's size, and a median would jump between the two."""
+        return statistics.mean(mib for at, mib in self.rss if second - 60 <= at <= second)
 
     def report(self, seconds):
         """Returns whether memory and descriptors held."""
