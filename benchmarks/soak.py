@@ -39,6 +39,7 @@ MAX_GROWTH_MIB = 5
 RSS_READINGS_A_SECOND = 5
 # Long enough for idle connections to other hosts to be closed.
 QUIET_SECONDS = 5
+QUIET_TRIES = 4
 # Long enough for the bridge to notice a close.
 NOTICE_SECONDS = 2
 
@@ -224,10 +225,15 @@ class Lane:
         for kind in KINDS:
             await self.call(kind)
         assert self.counts["failed"] == failures, "A call failed with no fault to explain it"
-        await trio.sleep(QUIET_SECONDS)
-        # Up to three are kept warm for minutes. One that has leaked stays open in the bridge even so.
-        self.gateway.drop_idle_connections()
-        await trio.sleep(NOTICE_SECONDS)
+        for _ in range(QUIET_TRIES):
+            self._forget_traffic()
+            await trio.sleep(QUIET_SECONDS)
+            # Up to three are kept warm for minutes. One that has leaked stays open in the bridge even so.
+            self.gateway.drop_idle_connections()
+            await trio.sleep(NOTICE_SECONDS)
+            # The bridge may renew a cut subscription only now, which opens a connection.
+            if not self.gateway.seen and not self.authority.seen:
+                break
         return sorted(os.readlink(link) for link in self.client.proc("fd").iterdir())
 
     async def soak(self, seconds):
