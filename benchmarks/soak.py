@@ -126,7 +126,7 @@ class Lane:
             await self.call(kind, is_cancelled=self.rng.random() < 0.08)
             await trio.sleep(self.rng.uniform(0, 0.4))
 
-    async def call(self, kind, is_cancelled=False):
+    async def call(self, kind, is_cancelled=False, may_fail=True):
         client, ticket = self.client, next(self.tickets)
         arguments = {"ticket": ticket} | ({"file_path": str(self.source)} if kind == "upload" else {})
         params = {"name": TOOLS.get(kind, kind), "arguments": arguments}
@@ -144,7 +144,9 @@ class Lane:
             answers = dict.fromkeys(reply["result"]["inputRequests"], client.answer(None))
             retry = {"inputResponses": answers, "requestState": reply["result"]["requestState"]}
             reply = await client.reply_to(await client.begin("tools/call", **params | retry))
-        self.counts[kind if self._check(kind, ticket, reply) else "failed"] += 1
+        has_succeeded = self._check(kind, ticket, reply)
+        assert has_succeeded or may_fail, f"A call failed with no fault to explain it: {reply}"
+        self.counts[kind if has_succeeded else "failed"] += 1
 
     def _walks_away_from(self, questions):
         """A stateless client need not answer. But on a pipe the gateway's question may be another call's."""
@@ -221,10 +223,8 @@ class Lane:
 
     async def idle_descriptors(self):
         """After a call of each kind, all of which must now succeed."""
-        failures = self.counts["failed"]
         for kind in KINDS:
-            await self.call(kind)
-        assert self.counts["failed"] == failures, "A call failed with no fault to explain it"
+            await self.call(kind, may_fail=False)
         for _ in range(QUIET_TRIES):
             self._forget_traffic()
             await trio.sleep(QUIET_SECONDS)
