@@ -40,6 +40,7 @@ RSS_READINGS_A_SECOND = 5
 # Long enough for idle connections to other hosts to be closed.
 QUIET_SECONDS = 5
 QUIET_TRIES = 4
+RECOVERY_SECONDS = 60
 # Long enough for the bridge to notice a close.
 NOTICE_SECONDS = 2
 
@@ -236,6 +237,14 @@ class Lane:
                 break
         return sorted(os.readlink(link) for link in self.client.proc("fd").iterdir())
 
+    async def _wait_for_recovery(self):
+        """If the last fault revoked a token that was just issued, the bridge pauses before it asks for another."""
+        give_up = trio.current_time() + RECOVERY_SECONDS
+        successes = self.counts["echo"]
+        while self.counts["echo"] == successes:
+            await self.call("echo", may_fail=trio.current_time() < give_up)
+            await trio.sleep(0.5)
+
     async def soak(self, seconds):
         self.descriptors = [await self.idle_descriptors()]
         self.started = trio.current_time()
@@ -246,6 +255,7 @@ class Lane:
                 nursery.start_soon(self.work_until, self.started + seconds)
         self.gateway.drop_connections()  # The streams of abandoned calls, which would wait ten minutes.
         await trio.sleep(NOTICE_SECONDS)
+        await self._wait_for_recovery()
         self.descriptors.append(await self.idle_descriptors())
 
         assert max(self.runs.values()) == 1, "A tool ran twice"
