@@ -13,6 +13,7 @@ from ..net.headers import Headers, as_utf8, by_name, media_type_of
 from ..net.urls import Url
 from ..protocol.messages import Json, JsonObject, MessageId, as_object, as_text, id_as_text, id_of
 from ..protocol.outcomes import as_interruption, outcome_of_answer, shows_not_run
+from ..protocol.sse import EventEnd, SseParser
 from ..text import excerpt, human_size
 
 _GONE = (
@@ -28,8 +29,6 @@ _SESSION_IS_GONE = re.compile(
 # nginx completes the handshake, and then answers so.
 _NO_CERTIFICATE_STATUSES = (495, 496)
 _SAYS_NO_CERTIFICATE = re.compile(rb"(required SSL|client) certificate|SSL certificate error", re.I)
-_EVENT_END = re.compile(rb"\r?\n\r?\n")
-_EVENT_DATA = re.compile(rb"^data: ?(.*)", re.M)
 # Where OAuth servers, API gateways and FastAPI put their explanation, best first.
 _REASON_KEYS = ("error_description", "message", "detail", "error")
 _REASON_CHARACTERS = 300
@@ -111,7 +110,13 @@ class Refusal:
     @functools.cached_property
     def _sources(self) -> list[bytes]:
         """The body, or the data of each event if it is an event stream."""
-        events = [b"\n".join(_EVENT_DATA.findall(event)) for event in _EVENT_END.split(self.body)]
+        events = [b""]
+        with contextlib.suppress(MessageError):  # A line too long for an event stream.
+            for item in SseParser().feed(self.body + b"\n\n"):  # The last event may be cut.
+                if isinstance(item, EventEnd):
+                    events.append(b"")
+                else:
+                    events[-1] += item
         return [data for data in events if data] or [self.body]
 
     @functools.cached_property
