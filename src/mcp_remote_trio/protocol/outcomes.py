@@ -90,6 +90,11 @@ def shows_not_run(status: int, body: bytes) -> bool:
     return 300 <= status < 500 and status not in _AFTER_RUNNING and (status, body) != _ENDED_DURING_CALL
 
 
+def is_overruled_by_progress(error: BridgeError) -> bool:
+    """Progress shows that a tool began. But after this one error the specification has the client call again."""
+    return error.code != URL_ELICITATION_REQUIRED
+
+
 def as_interruption(error: E) -> E:
     interruption = error.with_outcome(Outcome.MAY_HAVE_RUN)
     interruption.may_have_interrupted = True

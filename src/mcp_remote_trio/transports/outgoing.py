@@ -6,10 +6,10 @@ from typing import Self
 import trio
 
 from ..blobs.codec import read_into_memory
-from ..errors import URL_ELICITATION_REQUIRED, BridgeError
+from ..errors import BridgeError
 from ..open_files import OpenFiles
 from ..protocol.messages import DISCOVER, INITIALIZE, LIST_TOOLS, Caller, Json, MessageId, Request, Response, id_as_text
-from ..protocol.outcomes import as_interruption, result_of
+from ..protocol.outcomes import as_interruption, is_overruled_by_progress, result_of
 from ..shared_work import Promise
 
 # Layers remember these results beyond the request, and so beyond its files.
@@ -42,11 +42,11 @@ class OutgoingCall:
         self._reply_files = OpenFiles()
 
     def __enter__(self) -> Self:
-        self._table[str(self.id)] = self
+        self._table[id_as_text(self.id)] = self
         return self
 
     def __exit__(self, *_: object) -> None:
-        del self._table[str(self.id)]
+        del self._table[id_as_text(self.id)]
         self._reply_files.close()
 
     @property
@@ -69,8 +69,7 @@ class OutgoingCall:
         """What has come for the call by another way outweighs the failure of its POST."""
         if self.has_reply:
             return
-        # The specification has the client call again after that error, whatever came before it.
-        if self.progress_received and error.code != URL_ELICITATION_REQUIRED:
+        if self.progress_received and is_overruled_by_progress(error):
             raise as_interruption(error) from error
         raise error
 
