@@ -118,7 +118,8 @@ def _save(file: _File, call: ToolCall, folder: DownloadFolder, cap: int) -> Save
 
 
 def _part_of(file: _File) -> str | None:
+    part = next((copy.part for copy in file.copies if copy.part), None)
     # The signs of a part may be about something else, such as the text beside a screenshot.
-    if is_whole_picture(file.decoded):
+    if part is not None and is_whole_picture(file.decoded):
         return None
-    return next((copy.part for copy in file.copies if copy.part), None)
+    return part
