@@ -68,6 +68,8 @@ def test_what_follows_a_full_line_is_not_part_of_it(after):
         "\n\nEXIF metadata omitted.",
         "\n\nPage text (truncated): Welcome",
         "\n...and that is all",
+        '" alt="Truncated cone">',
+        ' "Sales, truncated")',
     ],
 )
 async def test_a_file_that_ends_as_it_should_is_saved_whatever_follows(world, after):
