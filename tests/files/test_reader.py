@@ -267,3 +267,11 @@ def test_with_no_state_folder_a_file_is_still_known_until_the_process_ends(tmp_p
     saved_files.add(SavedRecord.of(path, path.stat(), b"words", "text/plain"), path)
     with OpenFiles() as files:
         assert saved_files.open(saved_files.find(str(path)), files).read(0, 5) == b"words"
+
+
+@pytest.mark.parametrize("cropped", [b"", b"BT /F 12 Tf 900 20 Td (Offstage) Tj ET"], ids=["whole", "cropped"])
+async def test_a_pdfs_cells_are_kept_apart_and_cropped_text_stays_out(session, cropped):
+    row = b"BT /F 8 Tf 20 %d Td (400.01) Tj ET BT /F 8 Tf 70 %d Td (3) Tj ET "
+    cells = b"".join(row % (height, height) for height in (190, 181, 172))
+    text = text_of(await session.read("a.pdf", samples.pdf(cells + cropped)))
+    assert text.partition(":")[2].split() == ["400.01", "3"] * 3

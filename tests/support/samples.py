@@ -37,11 +37,13 @@ def shown_picture(block):
 
 
 def pdf(*pages, trailer=b""):
-    """A page for each text. One with no text has a red square."""
+    """A page for each text. One with no text has a red square, and bytes are a page's drawing operators."""
     objects = [b"<</Type/Catalog/Pages 2 0 R>>", None, b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"]
     kids = []
     for text in pages:
-        drawing = b"BT /F 12 Tf 20 100 Td (%s) Tj ET" % text.encode() if text else b"1 0 0 rg 0 0 400 200 re f"
+        drawing = text or b"1 0 0 rg 0 0 400 200 re f"
+        if isinstance(drawing, str):
+            drawing = b"BT /F 12 Tf 20 100 Td (%s) Tj ET" % drawing.encode()
         objects.append(b"<</Length %d>>\nstream\n%s\nendstream" % (len(drawing), drawing))
         page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 200]/Contents %d 0 R/Resources<</Font<</F 3 0 R>>>>>>"
         objects.append(page % len(objects))
