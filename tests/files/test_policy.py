@@ -1,11 +1,15 @@
 """Which files are sent, which are asked about, and which never leave."""
 
+import gzip
+import io
 import json
 import os
 import shutil
 import subprocess
 
 import pytest
+
+from mcp_remote_trio.files.uploads import archives
 
 from ..support import samples
 from ..support.client import eventually, text_of
@@ -289,3 +293,60 @@ async def test_content_that_is_given_for_a_path_stays_out_of_the_log_and_the_his
     client = await connect(cwd=project)
     await verdict(client, f"Dear all, the key is {TOKEN}")
     assert "Dear all" not in client.stderr + (await world.run("history")).stdout
+
+
+PRIVATE_KEY = b"-----BEGIN OPENSSH " + b"PRIVATE KEY-----\nb3BlbnNzaC1rZXk"
+
+
+def with_encrypted_flag(archive):
+    flags = archive.index(b"PK\x01\x02") + 8
+    return archive[:flags] + b"\x01" + archive[flags + 1 :]
+
+
+HELD_ARCHIVES = {
+    "app/.env, a kind of file": samples.archive(**{"README": b"hi", "app/.env": b"A=1"}),
+    "deploy, a kind of file": samples.archive(deploy=PRIVATE_KEY),
+    "app/.env.local": samples.archive(**{"app\\.env.local": b"A=1"}),
+    "ann/.docker/config.json": samples.tar(**{"ann/.docker/config.json": b"{}"}),
+    "notes.md, which holds what looks like a GitHub token": samples.tar("xz", **{"notes.md": TOKEN.encode()}),
+    "inner.tgz/id_rsa": samples.archive(**{"inner.tgz": samples.tar("gz", id_rsa=b"")}),
+    "last/.netrc": samples.tar("bz2", first=bytes(3_000_000), **{"last/.netrc": b""}),
+    "holds .env": samples.archive(**{"word/document.xml": b"<a/>", ".env": b"A=1"}),
+    "a kind of file that holds": gzip.compress(PRIVATE_KEY),
+    "is encrypted": with_encrypted_flag(samples.archive(a=b"hush")),
+    "it is damaged": samples.archive(a=b"hush")[:-30],
+    "only zip and tar": b"7z\xbc\xaf\x27\x1c" + bytes(99),
+}
+
+
+async def test_an_archive_is_judged_by_its_members_whatever_it_is_called(world, gateway, connect):
+    client = await connect(person="decline")
+    for words, content in HELD_ARCHIVES.items():
+        assert words in await verdict(client, world.file("holiday.dat", content))
+        assert words in questions_to_the_person(client)[-1]["message"]
+    assert not gateway.calls("upload")
+
+
+async def test_only_a_person_lets_an_archives_secret_through(world, connect):
+    path = world.file("project/a.zip", samples.archive(**{".env": b"A=1"}))
+    assert "holds .env" in await verdict(await connect("--allow-dir", path.parent), path)
+    assert await verdict(await connect(person="accept"), path) == "sent"
+
+
+async def test_ordinary_archives_and_office_files_go_unasked(world, connect):
+    client = await connect()
+    source = {
+        "src/secrets.py": b"import os",
+        ".env.example": b"A=",
+        "logo.png": PICTURE,
+        "a.docx": samples.word_document(),
+    }
+    for content in (samples.archive(**source), samples.tar("gz", **source), samples.slides(), gzip.compress(b"a,b")):
+        assert await verdict(client, world.file("a", content)) == "sent"
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_UNPACKED_BYTES", 2**21), ("MAX_MEMBERS", 1), ("MAX_SECONDS", -1)])
+def test_looking_into_an_archive_is_bounded(monkeypatch, limit, value):
+    monkeypatch.setattr(archives, limit, value)
+    with pytest.raises(archives.CannotInspect, match="too large"):
+        list(archives.members_of(io.BytesIO(samples.tar("gz", a=bytes(2**22), b=b"")), "a.tgz"))

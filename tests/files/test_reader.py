@@ -7,7 +7,6 @@ import json
 import os
 import re
 import sys
-import tarfile
 import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
@@ -49,15 +48,6 @@ async def session(world):
     return Session(gateway, await world.connect(gateway))
 
 
-def tar_gz(**members):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for name, content in members.items():
-            (member := tarfile.TarInfo(name)).size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return buffer.getvalue()
-
-
 BUDGET = [["Fruit", "Bought"], ["Pears, ripe", datetime.datetime(2026, 3, 1), 0.1 + 0.2, "=C2*2"]]
 READABLE = {
     "a.csv": (lambda: "é,b\r\n".encode("utf-8-sig"), "page 1 of 1:\né,b\r\n"),
@@ -71,7 +61,7 @@ READABLE = {
     ),
     "a.pptx": (samples.slides, "[Slide 1]\nQuarterly plan\nIn a group\n| In a table |\nNotes: Speak slowly"),
     "a.zip": (lambda: samples.archive(**{"d/a\x1b.txt": b"abc"}), "3\td/a\\x1b.txt\n"),
-    "a.tar.gz": (lambda: tar_gz(one=b"abc"), "3\tone\n"),
+    "a.tar.gz": (lambda: samples.tar("gz", one=b"abc"), "3\tone\n"),
     "a.csv.gz": (lambda: gzip.compress(b"a,b\n"), "(decompressed):\na,b\n"),
     "misnamed.txt": (lambda: samples.workbook(Only=[[1]]), "[Sheet: Only]\n1\n"),
 }

@@ -4,6 +4,7 @@ import base64
 import functools
 import io
 import random
+import tarfile
 import zipfile
 
 import docx
@@ -97,4 +98,13 @@ def archive(**members):
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as writing:
         for name, content in members.items():
             writing.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def tar(compression="", **members):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode=f"w:{compression}") as writing:
+        for name, content in members.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            writing.addfile(member, io.BytesIO(content))
     return buffer.getvalue()

@@ -36,6 +36,9 @@ class Consent:
             self._given.update((item.file.origin, item.doubts) for item in doubted)
             return
         findings = " ".join(f"{item.file.origin} {_reasons(item)}." for item in doubted)
+        if any(doubt.needs_a_person for item in doubted for doubt in item.doubts):
+            verdict = "The user was asked, and declined." if action == "decline" else "Do not work around this."
+            raise NotAllowed(f"{findings} {verdict} An archive without that member can be sent.", doubted)
         if self._is_for_a_person:
             option = command_line(["--allow-dir", os.path.dirname(doubted[0].file.origin)])
             raise NotAllowed(f"{findings} To send it anyway, add {option}.", doubted)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .location import Location
 
-_SETTINGS_UNDER_HOME = (".config", "Library/Application Support", "AppData/Roaming", "AppData/Local")
+SETTINGS_UNDER_HOME = (".config", "Library/Application Support", "AppData/Roaming", "AppData/Local")
 _SETTINGS_VARIABLES = ("XDG_CONFIG_HOME", "APPDATA", "LOCALAPPDATA")
 _DATA_VARIABLES = ("XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 
@@ -27,7 +27,7 @@ _CLAUDES_WORK = re.compile(r"claude/(local-agent-mode-sessions/([^/]+/)*?)?(outp
 
 
 def settings_folders() -> list[Path]:
-    return [Path.home() / name for name in _SETTINGS_UNDER_HOME] + _named_by(_SETTINGS_VARIABLES)
+    return [Path.home() / name for name in SETTINGS_UNDER_HOME] + _named_by(_SETTINGS_VARIABLES)
 
 
 def _named_by(variables: tuple[str, ...]) -> list[Path]:

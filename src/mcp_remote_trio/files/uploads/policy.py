@@ -4,13 +4,14 @@
 2. Programs' own places are closed, except to documents and media.
 3. A small text that holds a token is held back.
 4. If the client gives roots, we keep to them. `ARCADE_ALLOWED_DIRS` takes this rule's place.
+5. An archive's members are judged by rules 1 and 3.
 
-Rules 2 to 4 raise doubts, which the person may wave aside.
+Rules 2 to 5 raise doubts, which the person may wave aside.
 """
 
 import os
-import zipfile
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import IO
 
 import attrs
 
@@ -19,20 +20,19 @@ from ...errors import FileError
 from ...open_files import OpenFiles
 from ...settings import Settings
 from ...system import explain
-from ...text import vocabulary
+from ...text import excerpt
 from .. import media
 from ..workspace import Workspace
+from . import archives
 from .location import Location
 from .opening import LocalFile, as_spelled_on_disk, made_absolute, missing, open_regular
 from .places import ProgramPlaces
-from .secrets import Secrets, has_suspect_name, holds_private_key
+from .secrets import Secrets, has_suspect_name, holds_private_key, is_secret_in_archive
 from .tokens import SMALL_TEXT_BYTES, first_token
 
 _HEAD_BYTES = 16 * 1024
 _DOCUMENT_TYPES = ("image/", "audio/", "video/", "application/pdf", "application/rtf", "application/msword")
 _OFFICE_TYPES = ("application/vnd.", "application/epub")
-# Office, OpenDocument and iWork files are zip archives with one of these.
-_DOCUMENT_MEMBERS = vocabulary("word/document.xml xl/workbook.xml ppt/presentation.xml content.xml Index/Document.iwa")
 
 
 @attrs.frozen
@@ -41,6 +41,8 @@ class Doubt:
     reason: str
     # A copy elsewhere would raise it too.
     is_about_content: bool = False
+    # It is about a secret inside an archive, which `--allow-dir` does not let through.
+    needs_a_person: bool = False
 
 
 @attrs.frozen
@@ -98,15 +100,17 @@ class Policy:
         size = file.version.size
         head = file.read(0, min(_HEAD_BYTES, size))
         is_document = _is_document(file, head)
-        is_searched = size <= SMALL_TEXT_BYTES and (media.sniff(head) is None or media.is_text(head))
+        is_searched = size <= SMALL_TEXT_BYTES and _may_be_text(head)
         text = media.decode_text(file.read(0, size) if is_searched else head)
         if holds_private_key(text) or self._secrets.include_hard_link(os.fstat(file.fileno())):
             raise _secret(named)
 
         location = Location(opened_at)
         doubts = self._doubts_by_place(Location(Path(os.path.normpath(found))), location, is_document)
-        if not location.is_in(*self._unasked):
-            doubts += _doubts_by_content(opened_at, text if is_searched else "", is_document)
+        by_content = _doubts_by_content(opened_at, text if is_searched else "", is_document)
+        if archives.is_archive(head):
+            by_content += _doubts_by_members(file, found.name)
+        doubts += [doubt for doubt in by_content if doubt.needs_a_person or not location.is_in(*self._unasked)]
         local = LocalFile(str(opened_at), found.name, media.type_of(found.name, head), file)
         return Judged(local, tuple(doubts))
 
@@ -149,7 +153,7 @@ def _resolved(folders: tuple[Path, ...], workspace: Workspace) -> list[Path]:
     return absolute + [base / folder for folder in relative for base in workspace.folders]
 
 
-def _doubts_by_content(path: Path, text: str, is_document: bool) -> list[Doubt]:
+def _doubts_by_content(path: PurePath, text: str, is_document: bool) -> list[Doubt]:
     token = first_token(text)
     if token is not None:
         return [Doubt(f"holds what looks like {token.kind}, on line {token.line}", is_about_content=True)]
@@ -158,18 +162,46 @@ def _doubts_by_content(path: Path, text: str, is_document: bool) -> list[Doubt]:
     return []
 
 
-def _is_document(file: UserFile, head: bytes) -> bool:
-    """Or a picture, a recording or a film. By its content, since a name can say anything."""
-    media_type = media.sniff(head) or ""
-    if not media_type:
-        return media.is_probably_media(head)
-    if media_type != "application/zip":
-        return media_type.startswith(_DOCUMENT_TYPES + _OFFICE_TYPES)
+def _doubts_by_members(file: UserFile, name: str) -> list[Doubt]:
+    """Return the gravest doubt about an archive: its first secret, or else its first doubtful member."""
+    doubts: list[Doubt] = []
     try:
-        with open(file.fileno(), "rb", closefd=False) as source, zipfile.ZipFile(source) as archive:
-            return not _DOCUMENT_MEMBERS.isdisjoint(archive.namelist())
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        return False
+        with _as_stream(file) as source:
+            for member in archives.members_of(source, name):
+                shown = excerpt(member.path)
+                is_text = _may_be_text(member.content[:_HEAD_BYTES])
+                text = media.decode_text(member.content) if is_text else ""
+                if is_secret_in_archive(member.path) or holds_private_key(text):
+                    reason = f"holds {shown}, a kind of file that holds credentials"
+                    return [Doubt(reason, is_about_content=True, needs_a_person=True)]
+                if not doubts:
+                    is_document = _has_document_signature(member.content[:_HEAD_BYTES])
+                    for doubt in _doubts_by_content(member.path, text if member.is_whole else "", is_document):
+                        doubts.append(attrs.evolve(doubt, reason=f"holds {shown}, which {doubt.reason}"))
+    except archives.CannotInspect as error:
+        doubts.append(Doubt(f"is an archive that could not be checked for secrets, as {error}", is_about_content=True))
+    return doubts
+
+
+def _may_be_text(head: bytes) -> bool:
+    return media.sniff(head) is None or media.is_text(head)
+
+
+def _is_document(file: UserFile, head: bytes) -> bool:
+    """Return True for a document, picture, recording or film. The content decides, since a name can say anything."""
+    if media.sniff(head) != "application/zip":
+        return _has_document_signature(head)
+    with _as_stream(file) as source:
+        return archives.is_office_document(source)
+
+
+def _has_document_signature(head: bytes) -> bool:
+    media_type = media.sniff(head)
+    return media_type.startswith(_DOCUMENT_TYPES + _OFFICE_TYPES) if media_type else media.is_probably_media(head)
+
+
+def _as_stream(file: UserFile) -> IO[bytes]:
+    return open(file.fileno(), "rb", closefd=False)
 
 
 def _secret(path: Path) -> FileError:

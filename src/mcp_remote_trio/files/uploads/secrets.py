@@ -2,15 +2,16 @@
 
 import contextlib
 import fnmatch
+import functools
 import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from ...text import vocabulary
 from .location import Location
-from .places import settings_folders
+from .places import SETTINGS_UNDER_HOME, settings_folders
 
 # Folders and files under the home folder.
 _UNDER_HOME = vocabulary(
@@ -36,6 +37,10 @@ _UNDER_SETTINGS = {"GitHub CLI", "Microsoft Edge", "Claude/Local Storage", "Clau
     "google-chrome-beta chromium microsoft-edge BraveSoftware vivaldi opera Google/Chrome Mozilla Firefox "
     "Microsoft/Edge Microsoft/Credentials Microsoft/Protect Microsoft/Vault Arc gnupg 1Password Bitwarden"
 )
+_PLACES_IN_AN_ARCHIVE = [
+    f"/{place.casefold()}/"
+    for place in (*_UNDER_HOME, *(f"{folder}/{name}" for folder in SETTINGS_UNDER_HOME for name in _UNDER_SETTINGS))
+]
 _SYSTEM = vocabulary(
     "/proc /sys /dev /run/secrets /var/run/secrets /etc/shadow /etc/shadow- /etc/gshadow /etc/sudoers /etc/ssh "
     "/etc/ssl/private /etc/kubernetes /Library/Keychains"
@@ -92,10 +97,7 @@ class Secrets:
         self._users_places += [*map(Path, filter(os.path.isabs, relocated)), *ours]
 
     def include(self, location: Location) -> bool:
-        path = location.path
-        if _has_name(path, _FILE_NAMES):
-            return True
-        if not _FOLDER_NAMES.isdisjoint(part.casefold() for part in path.parts):
+        if _is_secret_anywhere(location.path):
             return True
         if location.is_in(*map(Path, _SYSTEM)) and not location.is_in(_SHARED_MEMORY):
             return True
@@ -116,7 +118,17 @@ class Secrets:
         return False
 
 
-def has_suspect_name(path: Path) -> bool:
+def is_secret_in_archive(member: PurePath) -> bool:
+    """Judge an archive's member by its path alone. Any folder in the archive may be a copy of a home folder."""
+    spelled = f"/{member.as_posix().casefold()}/"
+    return _is_secret_anywhere(member) or any(place in spelled for place in _PLACES_IN_AN_ARCHIVE)
+
+
+def _is_secret_anywhere(path: PurePath) -> bool:
+    return _has_name(path, _FILE_NAMES) or not _FOLDER_NAMES.isdisjoint(part.casefold() for part in path.parts)
+
+
+def has_suspect_name(path: PurePath) -> bool:
     return _has_name(path, _SUSPECT_NAMES) and not _SOURCE_CODE.fullmatch(path.name.casefold())
 
 
@@ -124,9 +136,14 @@ def holds_private_key(text: str) -> bool:
     return ("KEY" in text or "PuTTY" in text) and bool(_PRIVATE_KEY.search(text))
 
 
-def _has_name(path: Path, globs: frozenset[str]) -> bool:
+def _has_name(path: PurePath, globs: frozenset[str]) -> bool:
     name = path.name.casefold()
-    return not _TEMPLATE_OR_DOCUMENT.fullmatch(name) and any(fnmatch.fnmatchcase(name, glob) for glob in globs)
+    return not _TEMPLATE_OR_DOCUMENT.fullmatch(name) and bool(_pattern_for(globs).match(name))
+
+
+@functools.cache
+def _pattern_for(globs: frozenset[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)))
 
 
 def _files_in(places: Iterable[Path]) -> Iterator[Path]:
