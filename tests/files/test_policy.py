@@ -47,7 +47,7 @@ def connect(world, gateway):
         client.answer = lambda question: (
             {"roots": [{"uri": root.as_uri()} for root in roots]}
             if question["method"] == "roots/list"
-            else {"action": person}
+            else {"action": person, "content": {"send": True}}
         )
         return await client.open()
 
@@ -200,7 +200,7 @@ async def test_a_yes_is_asked_for_once(world, gateway, connect, project, era, ga
     [question] = questions_to_the_person(client)
     assert str(path) in question["message"]
     assert gateway.url in question["message"]
-    assert question["requestedSchema"]["properties"] == {}
+    assert question["requestedSchema"]["required"] == list(question["requestedSchema"]["properties"]) == ["send"]
     assert len(gateway.calls("upload")) == 2
 
 
@@ -215,6 +215,14 @@ async def test_a_yes_covers_neither_another_file_nor_a_new_token(world, connect,
 @pytest.mark.parametrize("era", ERAS)
 async def test_without_a_yes_nothing_is_sent(world, gateway, connect, era, action):
     assert "Nothing was sent" in await verdict(await connect(person=action, era=era), world.file(".zshrc"))
+    assert not gateway.calls("upload")
+
+
+@pytest.mark.parametrize("content", [None, {}, {"send": False}, {"send": "true"}, {"send": 1}], ids=str)
+async def test_a_form_that_is_accepted_without_its_tick_is_no_consent(world, gateway, connect, content):
+    client = await connect(person="accept")
+    client.answer = lambda question: {"action": "accept", "content": content}
+    assert "declined" in await verdict(client, world.file(".zshrc"))
     assert not gateway.calls("upload")
 
 

@@ -4,13 +4,17 @@ import os
 
 from ...errors import BridgeError, FileError
 from ...net.urls import Url
-from ...protocol.messages import ELICIT, Caller, JsonObject, Request, as_object, as_text
+from ...protocol.messages import ELICIT, Caller, JsonObject, Request, as_object, as_text, object_at
 from ...shell import command_line
 from ...text import excerpt, human_size, printable
 from .policy import Doubt, Judged
 
-# A form with no fields: accepting it is the answer.
-_NO_FIELDS = {"type": "object", "properties": {}}
+# The form needs a field. Codex with full access accepts an empty form unseen, and VS Code cannot submit one.
+_FORM = {
+    "type": "object",
+    "properties": {"send": {"type": "boolean", "title": "Send", "default": False}},
+    "required": ["send"],
+}
 
 
 class NotAllowed(FileError):
@@ -55,10 +59,12 @@ class Consent:
             path = printable(item.file.origin).replace("\n", "\\n")
             lines.append(f"{path} ({human_size(item.file.size)}) {_reasons(item)}.")
         try:
-            answer = await caller.ask(Request(ELICIT, {"message": "\n".join(lines), "requestedSchema": _NO_FIELDS}))
+            answer = await caller.ask(Request(ELICIT, {"message": "\n".join(lines), "requestedSchema": _FORM}))
         except BridgeError:
             return None
-        return as_text(as_object(answer).get("action"))
+        action = as_text(as_object(answer).get("action"))
+        is_ticked = object_at(answer, "content").get("send") is True
+        return "decline" if action == "accept" and not is_ticked else action
 
 
 def _shows_forms(capabilities: JsonObject) -> bool:
