@@ -16,6 +16,7 @@ def test_the_settings_page_has_every_variable_with_its_default():
     documented = dict(re.findall(r"^\| `([A-Z_]+)` \| ?`?(.*?)`? ?\|", PAGE.partition("## Network")[0], re.M))
     actual = {field.metadata["variable"]: field.metadata["default"] or "" for field in attrs.fields(Environment)}
     described = {"ARCADE_USE_KEYCHAIN": "`on` on macOS, else `off`".strip("`"), "ARCADE_OAUTH_CALLBACK_PORT": "9908"}
+    described["MCP_REMOTE_MAX_RESULT_BYTES"] = "The client's limit"
     assert documented == actual | described
 
 

@@ -113,8 +113,8 @@ class Environment:
     allowed_dirs: tuple[Path, ...] | None = _from("ARCADE_ALLOWED_DIRS", _allowed_folders, None)
     max_file_bytes: int = _from("ARCADE_MAX_FILE_BYTES", _size, "25 MiB")
     max_download_bytes: int = _from("ARCADE_MAX_DOWNLOAD_BYTES", _size, "250 MiB")
-    # TypeScript clients disconnect at 10 MiB. The margin is for the message around the result.
-    max_result_bytes: int = _from("MCP_REMOTE_MAX_RESULT_BYTES", _size, "10236 KiB")
+    # None: the client's own limit applies.
+    max_result_bytes: int | None = _from("MCP_REMOTE_MAX_RESULT_BYTES", _size, None)
     materialize: bool = _from("ARCADE_DOWNLOAD_MATERIALIZE", _switch, "on")
     download_links: bool = _from("ARCADE_DOWNLOAD_LINKS", _switch, "on")
     download_chunked: bool = _from("ARCADE_DOWNLOAD_CHUNKED", _switch, "on")

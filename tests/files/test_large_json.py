@@ -82,3 +82,17 @@ async def test_a_long_listing_is_shown_as_a_short_one_is(world, gateway_era, cli
     sent = await client.call("put", content=str(world.file("notes.txt", b"hi")))
     assert payload_of(sent) == {"content": b64(b"hi")}
     assert len(gateway.received("tools/list")) == 2
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_codex_gets_no_line_that_would_end_its_connection(world, era):
+    gateway, text = await world.gateway(), "a row of words\n" * 600_000
+    gateway.add_tool("rows", lambda call: {"content": [{"type": "text", "text": text}]}, raw=True)
+    gateway.methods["resources/read"] = lambda call: {"contents": [{"uri": "x://a", "text": text}]}
+    client = await world.start(gateway.url, era=era)
+    client.identity = {"name": "codex-mcp-client", "version": "1"}
+    await client.open()
+    assert "rows-result.json" in text_of(await client.call("rows"))
+    assert "over the limit" in (await client.error("resources/read", uri="x://a"))["message"]
+    assert max(map(len, client.lines)) < 8 * 2**20
+    assert text_of(await (await world.connect(gateway, era=era)).call("rows")) == text

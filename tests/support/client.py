@@ -32,7 +32,7 @@ class Client:
         self.process, self.era, self._log = process, era, log
         self.lines, self.messages, self.questions = [], [], []
         self.reading = True
-        self.capabilities = CAPABILITIES
+        self.capabilities, self.identity = CAPABILITIES, IDENTITY
         self.answer = lambda question: {"action": "accept", "content": {"colour": "green"}}
         self._ids = itertools.count(100)
         self._replies = {}
@@ -92,7 +92,7 @@ class Client:
 
     async def begin(self, method, /, **params):
         if self.era == "stateless":
-            meta = {"protocolVersion": STATELESS, "clientInfo": IDENTITY, "clientCapabilities": self.capabilities}
+            meta = {"protocolVersion": STATELESS, "clientInfo": self.identity, "clientCapabilities": self.capabilities}
             params["_meta"] = {META + key: value for key, value in meta.items()} | params.get("_meta", {})
         await self.send(id=(request_id := next(self._ids)), method=method, params=params)
         return request_id
@@ -136,7 +136,7 @@ class Client:
         if self.era == "stateless":
             return await self.begin("server/discover")
         return await self.begin(
-            "initialize", protocolVersion=version, capabilities=self.capabilities, clientInfo=IDENTITY
+            "initialize", protocolVersion=version, capabilities=self.capabilities, clientInfo=self.identity
         )
 
     async def open(self, version="2025-11-25", opening=None):

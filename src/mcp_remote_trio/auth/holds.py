@@ -6,13 +6,23 @@ import attrs
 import trio
 
 from ..errors import BridgeError, SignInRequired
-from ..protocol.messages import DISCOVER, INITIALIZE, Caller, Request
+from ..protocol.clients import UNKNOWN_CLIENT, ClientLimits
+from ..protocol.messages import DISCOVER, INITIALIZE, LISTEN, Caller, Request
 from ..protocol.versions import LISTS, stateless_version
 from ..settings import Settings
 from ..tasks import open_nursery
-from . import patience
 from .link_offer import LinkOffer, can_show_a_link
 from .shared_sign_in import SharedSignIn
+
+# A client's clock starts before the bridge has, and our answer must still get there.
+_MARGIN_SECONDS = 3
+
+
+def hold_seconds(client: ClientLimits, method: str) -> float:
+    """Return how long a request may be held before that client would give up on it."""
+    limits = {DISCOVER: client.discovery_seconds, INITIALIZE: client.handshake_seconds, LISTEN: math.inf}
+    limit = client.first_lists_seconds if method in LISTS else limits.get(method, client.call_seconds)
+    return limit - _MARGIN_SECONDS
 
 
 @attrs.define(eq=False)
@@ -32,7 +42,6 @@ class Holds:
     def __init__(self, settings: Settings, sign_in: SharedSignIn) -> None:
         self._settings = settings
         self._sign_in = sign_in
-        self._patience = patience.SHORT
         # When the client began to wait for the bridge to start, and for its lists. It asks for those one by one.
         self._start_began_at: float | None = None
         self._lists_began_at: float | None = None
@@ -41,7 +50,6 @@ class Holds:
 
     async def hold(self, request: Request, caller: Caller, need: SignInRequired, arrived_at: float) -> bool:
         """Returns whether the person signed in before the client would have given up."""
-        self.learn_patience(request)
         hold = _Hold(request, caller, began_at=self._start_of_wait(request, arrived_at))
         self._holds.add(hold)
         self._set_deadline(hold)
@@ -61,9 +69,6 @@ class Holds:
         finally:
             self._holds.remove(hold)
 
-    def learn_patience(self, request: Request) -> None:
-        self._patience = patience.patience_of(request, self._settings.env.client_start_seconds) or self._patience
-
     async def start_afresh(self) -> None:
         """When a sign-in has ended, in any way."""
         self._start_began_at = self._lists_began_at = None
@@ -73,14 +78,14 @@ class Holds:
     def _start_of_wait(self, request: Request, arrived_at: float) -> float:
         if request.method in (INITIALIZE, DISCOVER):
             # A client may send the one, and the other while that is unanswered.
-            if self._start_began_at is None or not self._patience.has_one_start:
+            if self._start_began_at is None or not request.client.has_one_start:
                 self._start_began_at = arrived_at
             return self._start_began_at
         if request.method not in LISTS:
             return arrived_at
         if self._lists_began_at is None:
             self._lists_began_at = arrived_at
-        if self._patience.has_one_start and self._start_began_at is not None:
+        if request.client.has_one_start and self._start_began_at is not None:
             return self._start_began_at
         return self._lists_began_at
 
@@ -88,9 +93,12 @@ class Holds:
         """A person who has no link can only get it from the model, so then a long hold would gain nothing."""
         person = self._sign_in.person
         has_link = person.has_browser or self._link_offer.stands
-        seconds = self._patience.hold_for(hold.request.method)
+        client = hold.request.client
+        if self._settings.env.client_start_seconds is not None:
+            client = attrs.evolve(client, first_lists_seconds=self._settings.env.client_start_seconds)
+        seconds = hold_seconds(client, hold.request.method)
         if not has_link:
-            seconds = min(seconds, patience.SHORT.hold_for(hold.request.method))
+            seconds = min(seconds, hold_seconds(UNKNOWN_CLIENT, hold.request.method))
         if person.is_at_terminal or hold.question.locked():
             hold.scope.deadline = math.inf
         else:

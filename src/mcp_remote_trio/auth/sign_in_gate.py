@@ -10,6 +10,7 @@ import trio
 
 from .. import NAME, __version__
 from ..errors import METHOD_NOT_FOUND, AuthError, Outcome, RpcError, SignInRequired
+from ..protocol.clients import UNKNOWN_CLIENT
 from ..protocol.messages import (
     ACKNOWLEDGED,
     CALL_TOOL,
@@ -42,8 +43,7 @@ from ..protocol.versions import (
 )
 from ..settings import Settings
 from ..tasks import Supervisor
-from . import patience
-from .holds import Holds
+from .holds import Holds, hold_seconds
 from .last_opening import LastOpening
 from .shared_sign_in import SharedSignIn
 
@@ -75,7 +75,6 @@ class SignInGate(PeerProxy):
     async def call(self, request: Request, caller: Caller) -> Json:
         if request.method == INITIALIZE:
             self._handshake_client = caller
-            self._holds.learn_patience(request)
         elif request.method == LISTEN:
             caller = _Subscriber(caller, self._stale_lists)
         arrived_at = trio.current_time()
@@ -146,7 +145,7 @@ class FollowUpGate(PeerProxy):
         self._sign_in = sign_in
 
     async def call(self, request: Request, caller: Caller) -> Json:
-        seconds = math.inf if self._sign_in.person.is_at_terminal else patience.SHORT.hold_for(request.method)
+        seconds = math.inf if self._sign_in.person.is_at_terminal else hold_seconds(UNKNOWN_CLIENT, request.method)
         deadline = trio.current_time() + seconds
         while True:
             try:

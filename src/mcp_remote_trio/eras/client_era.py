@@ -1,6 +1,8 @@
 """The top layer. It gives the client its questions, results and errors in the form of its own era."""
 
-from ..errors import BridgeError
+from ..blobs.codec import encode
+from ..errors import BridgeError, Outcome
+from ..protocol.clients import UNKNOWN_CLIENT, limits_of
 from ..protocol.messages import (
     CANCELLED,
     INITIALIZE,
@@ -16,8 +18,16 @@ from ..protocol.messages import (
     as_object,
 )
 from ..protocol.outcomes import outcome_of_call, with_advice
-from ..protocol.versions import CAPABILITIES_KEY, LATEST_HANDSHAKE, Era, agreed_version, stateless_version
+from ..protocol.versions import (
+    CAPABILITIES_KEY,
+    CLIENT_INFO_KEY,
+    LATEST_HANDSHAKE,
+    Era,
+    agreed_version,
+    stateless_version,
+)
 from ..tasks import Supervisor
+from ..text import over_limit
 from .gateway_era import GatewayEra
 from .input_rounds import finish_rounds
 from .open_calls import OpenCalls, cannot_ask_now, is_for_an_open_call
@@ -29,15 +39,19 @@ class ClientEra(PeerProxy):
         super().__init__(inner)
         self._gateway = gateway
         self._open_calls = OpenCalls(self._send_round, supervisor)
-        # What a handshake client has said of itself.
+        # What the client has said of itself.
         self._capabilities: JsonObject = {}
         self._version = LATEST_HANDSHAKE
+        self._limits = UNKNOWN_CLIENT
 
     async def call(self, request: Request, caller: Caller) -> Json:
         try:
             if stateless_version(request) and request.method != INITIALIZE:
-                return await self._call_for_stateless_client(request, caller)
-            return await self._call_for_handshake_client(request, caller)
+                result = await self._call_for_stateless_client(request, caller)
+            else:
+                result = await self._call_for_handshake_client(request, caller)
+            _check_fits_on_a_line(request, result)
+            return result
         except BridgeError as error:
             raise with_advice(request, error) from None
 
@@ -51,6 +65,9 @@ class ClientEra(PeerProxy):
     async def _call_for_stateless_client(self, request: Request, caller: Caller) -> Json:
         self._open_calls.note_id_in_use(request.id)
         request.client_capabilities = as_object(request.meta.get(CAPABILITIES_KEY))
+        if CLIENT_INFO_KEY in request.meta:
+            self._limits = limits_of(request.meta[CLIENT_INFO_KEY])
+        request.client = self._limits
         # Each request declares its own capabilities, and an answer to our question need declare none.
         if may_be_asked_in(request) or is_for_an_open_call(request):
             result = await self._open_calls.call(request, caller)
@@ -68,12 +85,22 @@ class ClientEra(PeerProxy):
         if request.method == INITIALIZE:
             self._capabilities = as_object(request.param("capabilities"))
             self._version = agreed_version(request)
+            self._limits = limits_of(request.param("clientInfo"))
         request.client_capabilities = self._capabilities
+        request.client = self._limits
         result = await self._inner.call(request, caller)
         if self._gateway.era is not Era.STATELESS:
             return result
         result = await finish_rounds(self._inner, request, OlderClient(caller, self._version), result)
         return for_handshake_client(request, result, self._version)
+
+
+def _check_fits_on_a_line(request: Request, result: Json) -> None:
+    """Fail one request whose result would make the client end the whole connection."""
+    limit = request.client.max_result_bytes
+    if request.client.max_line_bytes is not None and (size := encode(result).size) > limit:
+        error = BridgeError(f"The result is {over_limit(size, limit)} that this client takes. Ask for less at a time.")
+        raise error.with_outcome(Outcome.RAN)
 
 
 class _NotAskable(CallerProxy):

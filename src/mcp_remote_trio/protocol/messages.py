@@ -7,6 +7,7 @@ import attrs
 
 from ..errors import INVALID_REQUEST, BridgeError, RpcError
 from ..open_files import NO_OWNER, OpenFiles
+from .clients import UNKNOWN_CLIENT, ClientLimits
 
 # A parsed JSON value. A very long string in it may be a `blobs.text.LongText`, and the bulk of
 # a relayed result a `blobs.unparsed.Unparsed`.
@@ -122,6 +123,8 @@ class Request(Message):
     id: MessageId | None = None
     # What the client can be asked, whatever its era. The top layer fills it in, before any other sees the request.
     client_capabilities: JsonObject = attrs.field(factory=dict)
+    # The limits of the client that made it. The top layer fills this in too.
+    client: ClientLimits = UNKNOWN_CLIENT
     # What a layer declares to the gateway on top of that, whatever its era.
     bridge_capabilities: JsonObject = attrs.field(factory=dict)
     # Whether its result only goes to the client, so that the bulk of a large one may stay unparsed.

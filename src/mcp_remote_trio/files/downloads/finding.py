@@ -43,7 +43,7 @@ def may_hold_files(call: ToolCall, raw: JsonObject) -> bool:
     return False
 
 
-def find_files(call: ToolCall, raw: JsonObject, env: Environment) -> Findings:
+def find_files(call: ToolCall, raw: JsonObject, env: Environment, max_result_bytes: int = 2**23) -> Findings:
     result = lay_out(call, raw)
     found = Findings(result)
     if env.download_chunked and call.purpose.downloads and not result.is_error:
@@ -62,7 +62,7 @@ def find_files(call: ToolCall, raw: JsonObject, env: Environment) -> Findings:
     if has_other_blocks:
         found.links = _without_twins(found.links)
     if has_other_blocks and not call.is_for_a_person:
-        found.picture_allowance = pictures.allowance(result, env.max_result_bytes)
+        found.picture_allowance = pictures.allowance(result, max_result_bytes)
         found.embedded += pictures.crowded_out(result, found.picture_allowance)
     return found
 

@@ -73,6 +73,10 @@ class Materializer:
     report: Report = attrs.field(init=False, factory=Report)
     _is_large: bool = attrs.field(init=False, default=False)
 
+    @property
+    def _limit(self) -> int:
+        return self._downloads.env.max_result_bytes or self._request.client.max_result_bytes
+
     async def run(self, result: JsonObject) -> Json:
         """The `result` may be changed in place."""
         try:
@@ -96,7 +100,7 @@ class Materializer:
         encoded = encode(result)
         self._is_large = encoded.size >= _QUICK_BYTES
         found = await self._compute(functools.partial(self._find, result, encoded.has_unparsed, bool(targets)))
-        if found is None and encoded.size <= env.max_result_bytes:
+        if found is None and encoded.size <= self._limit:
             return result
 
         tool = await self._describe_tool()
@@ -108,10 +112,10 @@ class Materializer:
                 found = await self._assembled(found, tool or {})
             result = await self._save_and_rewrite(found, feeds_view)
 
-        if feeds_view or encode(result).size <= env.max_result_bytes:
+        if feeds_view or encode(result).size <= self._limit:
             return result
         guard = functools.partial(save_large_result, result, tool, self._call.name, self.report)
-        return await trio.to_thread.run_sync(guard, self._folder, env.max_result_bytes)
+        return await trio.to_thread.run_sync(guard, self._folder, self._limit)
 
     def _find(self, result: JsonObject, has_unparsed: bool, has_targets: bool) -> Findings | None:
         """None if there is nothing to save or to tell. It may block."""
@@ -122,7 +126,7 @@ class Materializer:
                 result = parse_whole(result)
             except MessageError as error:
                 raise BridgeError(f"Its result {error}.") from None
-        found = find_files(self._call, result, self._downloads.env)
+        found = find_files(self._call, result, self._downloads.env, self._limit)
         return found if found.has_any or has_targets else None
 
     async def _compute(self, work: Callable[[], T]) -> T:
@@ -140,7 +144,9 @@ class Materializer:
         if found.assembly is None or not found.assembly.suits(tool):
             return found
         await self._assemble(found.assembly, found)
-        return await self._compute(functools.partial(find_files, self._call, found.result.raw, self._downloads.env))
+        return await self._compute(
+            functools.partial(find_files, self._call, found.result.raw, self._downloads.env, self._limit)
+        )
 
     async def _assemble(self, assembly: Assembly, found: Findings) -> None:
         try:
@@ -179,7 +185,7 @@ class Materializer:
             visible, text_bytes = {}, 0
         else:
             visible = await pictures.keep_visible(blocks, embedded, downloads.reader, found.picture_allowance)
-            text_bytes = min(TEXT_BYTES, downloads.env.max_result_bytes // 8)
+            text_bytes = min(TEXT_BYTES, self._limit // 8)
         result = result | {"content": rewrite_blocks(blocks, embedded, visible)}
         result = with_report(result, report, offers_reader=downloads.offers_reader, text_bytes=text_bytes)
         return result if feeds_view else with_saved_files(result, report.files, text_bytes)

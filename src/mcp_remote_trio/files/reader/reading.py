@@ -4,6 +4,7 @@ import array
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import attrs
@@ -60,8 +61,9 @@ class Reader:
     def __init__(self, saved_files: SavedFiles, env: Environment, supervisor: Supervisor) -> None:
         self._saved_files = saved_files
         self._supervisor = supervisor
-        self._page_bytes = max(100, min(PAGE_BYTES, env.max_result_bytes // 3))
-        self._picture_characters = int(env.max_result_bytes * 0.8)
+        limit = env.max_result_bytes or sys.maxsize  # A page fits every known client.
+        self._page_bytes = max(100, min(PAGE_BYTES, limit // 3))
+        self._picture_characters = int(limit * 0.8)
         self._children = trio.CapacityLimiter(_CHILDREN_AT_ONCE)
         self._kept: dict[SavedRecord, _Kept] = {}
 
