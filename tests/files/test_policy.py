@@ -321,6 +321,7 @@ HELD_ARCHIVES = {
     "last/.netrc": samples.tar("bz2", first=bytes(3_000_000), **{"last/.netrc": b""}),
     "holds .env": samples.archive(**{"word/document.xml": b"<a/>", ".env": b"A=1"}),
     "a kind of file that holds": gzip.compress(PRIVATE_KEY),
+    "BMW/.env": samples.tar(**{"BMW/.env": b""}),
     "is encrypted": with_encrypted_flag(samples.archive(a=b"hush")),
     "it is damaged": samples.archive(a=b"hush")[:-30],
     "only zip and tar": b"7z\xbc\xaf\x27\x1c" + bytes(99),

@@ -79,6 +79,16 @@ async def test_pipes_and_devices_cannot_be_sent(world, gateway):
     assert gateway.calls("upload") == []
 
 
+@pytest.mark.skipif("DISPOSABLE_WINDOWS" not in os.environ, reason="writes to the root of a Windows drive")
+@pytest.mark.parametrize("folder", ["dev", "sys", "proc", "etc"])
+async def test_on_windows_the_folders_of_unix_are_ordinary_ones(world, gateway, folder):
+    path = Path(world.home.anchor, folder, "project", "notes.txt")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"hi")
+    await (await world.connect(gateway)).call("upload", file_content_path=str(path))
+    assert gateway.calls("upload")[0]["file_content_base64"] == "aGk="
+
+
 async def test_secrets_are_refused_however_they_are_reached(world, gateway):
     client = await world.connect(gateway, ARCADE_MCP_REMOTE_DIR="~/state")
     names = """.ssh/key .SSH/key .aws/credentials .gnupg/a .kube/config .docker/config.json .config/gcloud/a .arcade/a

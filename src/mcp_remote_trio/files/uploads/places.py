@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -30,6 +31,11 @@ def settings_folders() -> list[Path]:
     return [Path.home() / name for name in SETTINGS_UNDER_HOME] + _named_by(_SETTINGS_VARIABLES)
 
 
+def unix_places(*paths: str) -> list[Path]:
+    """Return these paths, or none on Windows, where `/dev` would mean an ordinary folder such as `C:\\dev`."""
+    return [] if sys.platform == "win32" else [Path(path) for path in paths]
+
+
 def _named_by(variables: tuple[str, ...]) -> list[Path]:
     return [Path(value) for name in variables if os.path.isabs(value := os.environ.get(name, ""))]
 
@@ -42,7 +48,7 @@ class ProgramPlaces:
         # Dotfile managers keep the real files elsewhere, and link them into place.
         hidden = [entry for entry in _entries(self._home) if entry.name.startswith(".")]
         hidden += [entry for entry in _entries(self._home / ".config") if entry.is_symlink()]
-        places = [*hidden, *self._settings, *_named_by(_DATA_VARIABLES), Path("/etc")]
+        places = [*hidden, *self._settings, *_named_by(_DATA_VARIABLES), *unix_places("/etc")]
         # A hidden link to the home folder or the like would close the user's own files.
         users = [Location(self._home / name) for name in ("Documents", "Desktop", "Downloads", "Pictures")]
         self._closed = [place for place in places if not any(folder.is_in(place) for folder in users)]

@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 
 from ...text import vocabulary
 from .location import Location
-from .places import SETTINGS_UNDER_HOME, settings_folders
+from .places import SETTINGS_UNDER_HOME, settings_folders, unix_places
 
 # Folders and files under the home folder.
 _UNDER_HOME = vocabulary(
@@ -99,7 +99,7 @@ class Secrets:
     def include(self, location: Location) -> bool:
         if _is_secret_anywhere(location.path):
             return True
-        if location.is_in(*map(Path, _SYSTEM)) and not location.is_in(_SHARED_MEMORY):
+        if location.is_in(*unix_places(*_SYSTEM)) and not location.is_in(_SHARED_MEMORY):
             return True
         # By name too, since a place may not exist yet, or be spelled in another case.
         for folder, names in self._by_folder:
