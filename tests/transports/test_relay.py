@@ -225,7 +225,8 @@ async def test_a_consent_link_is_relayed_whole_and_not_fetched(world):
     link = add_tool_that_needs_consent(gateway)
     client = await world.connect(gateway, ARCADE_API_KEY="key")
     error = await client.error("tools/call", name="mail", arguments={})
-    assert error == {"code": -32042, "message": "Authorize", "data": {"elicitations": [link]}}
+    assert error.pop("message").startswith(f"Authorize (Ask the user to open {link['url']} ")
+    assert error == {"code": -32042, "data": {"elicitations": [link]}}
     assert {exchange.path for exchange in gateway.seen} == {"/mcp"}
 
 
@@ -234,8 +235,18 @@ async def test_a_stateless_client_gets_a_consent_link_as_a_question(world):
     link = add_tool_that_needs_consent(gateway)
     client = await world.connect(gateway, era="stateless")
     assert (await client.call("mail"))["structuredContent"] == {"sent": True}
-    assert client.questions[0]["params"]["url"] == link["url"]
+    assert client.questions[0]["params"] == link
     assert {exchange.path for exchange in gateway.seen} == {"/mcp"}
+
+
+async def test_a_consent_link_that_the_client_did_not_show_is_given_to_the_model(world):
+    gateway = await world.gateway()
+    link = add_tool_that_needs_consent(gateway)
+    client = await world.connect(gateway, era="stateless")
+    client.answer = lambda question: {"action": "cancel"}
+    result = await client.call("mail")
+    assert result["isError"]
+    assert link["url"] in result["content"][0]["text"]
 
 
 @pytest.mark.parametrize(

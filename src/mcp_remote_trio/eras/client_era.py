@@ -1,9 +1,10 @@
 """The top layer. It gives the client its questions, results and errors in the form of its own era."""
 
 from ..blobs.codec import encode
-from ..errors import BridgeError, Outcome
+from ..errors import URL_ELICITATION_REQUIRED, BridgeError, Outcome, RpcError
 from ..protocol.clients import UNKNOWN_CLIENT, limits_of
 from ..protocol.messages import (
+    CALL_TOOL,
     CANCELLED,
     INITIALIZE,
     PING,
@@ -16,6 +17,7 @@ from ..protocol.messages import (
     PeerProxy,
     Request,
     as_object,
+    tool_error,
 )
 from ..protocol.outcomes import outcome_of_call, with_advice
 from ..protocol.versions import (
@@ -32,6 +34,7 @@ from .gateway_era import GatewayEra
 from .input_rounds import finish_rounds
 from .open_calls import OpenCalls, cannot_ask_now, is_for_an_open_call
 from .shapes import OlderClient, for_handshake_client, for_stateless_client, may_be_asked_in
+from .url_elicitation import with_links_in_message
 
 
 class ClientEra(PeerProxy):
@@ -52,6 +55,12 @@ class ClientEra(PeerProxy):
                 result = await self._call_for_handshake_client(request, caller)
             _check_fits_on_a_line(request, result)
             return result
+        except RpcError as error:
+            worded = with_links_in_message(error)
+            # The stateless era has no such error, and Claude Code would replace its message with one of its own.
+            if error.code == URL_ELICITATION_REQUIRED and request.method == CALL_TOOL and stateless_version(request):
+                return for_stateless_client(request, tool_error(str(worded)))
+            raise worded from None
         except BridgeError as error:
             raise with_advice(request, error) from None
 

@@ -62,7 +62,8 @@ class _Question:
     answer: Promise[Json]
 
     def as_input_request(self) -> JsonObject:
-        params = without(as_object(self.request.params), "elicitationId", "task")
+        # 2026-07-28 has dropped `elicitationId`, but it stays, since Codex refuses a link without one.
+        params = without(as_object(self.request.params), "task")
         return {"method": self.request.method, "params": params}
 
 

@@ -9,7 +9,18 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from ..errors import URL_ELICITATION_REQUIRED, RpcError
-from ..protocol.messages import ELICIT, Caller, Json, JsonObject, Notification, Request, as_list, as_object, object_at
+from ..protocol.messages import (
+    ELICIT,
+    Caller,
+    Json,
+    JsonObject,
+    Notification,
+    Request,
+    as_list,
+    as_object,
+    as_text,
+    object_at,
+)
 from ..protocol.outcomes import may_resend
 from .input_rounds import MAX_ROUNDS
 
@@ -63,6 +74,15 @@ class UrlElicitations:
             return True
         finally:
             del self._waiting[is_complete]
+
+
+def with_links_in_message(error: RpcError) -> RpcError:
+    """Return the error with its links in its message too, since clients show the model only the message."""
+    urls = [url for link in _links_in(error) if (url := as_text(link.get("url"))) not in str(error)]
+    if not urls:
+        return error
+    message = f"{error} (Ask the user to open {' and '.join(urls)} in a browser, and then try again.)"
+    return RpcError(error.error | {"message": message}, error.outcome, error.status)
 
 
 def _links_in(error: RpcError) -> list[JsonObject]:
