@@ -190,3 +190,11 @@ async def test_nothing_else_in_a_toml_file_changes_whatever_its_layout(world, be
     assert (await world.run("uninstall", "codex", "g")).returncode == 0
     assert "g" not in tomllib.loads(path.read_text())["mcp_servers"]
     assert all_but_ours(path.read_text()) == all_but_ours(before)
+
+
+async def test_servers_that_would_share_a_name_get_an_entry_each(world):
+    urls = [f"https://mcp.files.example{path}" for path in ("/github/mcp", "/jira/mcp", "/jira/mcp?team=2")]
+    for url in [*urls, *urls]:
+        assert (await world.run("install", "cursor", url)).returncode == 0
+    names = ["files-example", "files-example-jira", "files-example-2"]
+    assert {name: entry["args"][0] for name, entry in in_cursor(world).items()} == dict(zip(names, urls, strict=True))

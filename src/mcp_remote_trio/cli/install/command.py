@@ -1,9 +1,11 @@
 """`install`: finds the entry that is meant, writes it, and sees that it works."""
 
 import argparse
+import itertools
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import parse_qsl
 
@@ -70,7 +72,12 @@ async def _earlier_entry(
     app = fresh.app
     configs = await trio.to_thread.run_sync(configs_of, app, options.config)
     everything = [(config, entry) for config in configs for entry in config.entries.values()]
-    namesake = next(((config, entry) for config, entry in everything if entry.name == fresh.name), None)
+    by_name = {entry.name: (config, entry) for config, entry in reversed(everything)}
+    namesake = by_name.get(fresh.name)
+    if namesake and options.name is None and _is_for_another_server(namesake[1], wish):
+        # We made the name up, so the user did not mean that entry.
+        fresh = attrs.evolve(fresh, name=next(name for name in _longer_names(fresh.name, wish) if name not in by_name))
+        namesake = None
     if namesake and namesake[1].is_a_bridge:
         return namesake
 
@@ -93,6 +100,19 @@ async def _earlier_entry(
         kind = "a remote server" if entry.is_remote else "another program"
         raise UnusableConfig(config.path, f"it has {kind} called {entry.name!r}; remove that, or choose another --name")
     return configs[0], Entry(app, fresh.name, {})
+
+
+def _is_for_another_server(entry: Entry, wish: Wish) -> bool:
+    return (entry.is_a_bridge or entry.is_remote) and entry.address not in ("", wish.address)
+
+
+def _longer_names(name: str, wish: Wish) -> Iterator[str]:
+    """Yield names for a second server on one host: `host-jira` for `HOST/jira/mcp`, and then numbered ones."""
+    path = wish.address.partition("?")[0].split("/")[3:]
+    steps = [step for step in path if re.fullmatch(r"[A-Za-z][A-Za-z_-]{1,19}", step) and step not in ("mcp", name)]
+    if steps:
+        yield f"{name}-{steps[-1]}"
+    yield from (f"{name}-{number}" for number in itertools.count(2))
 
 
 def _write(config: ConfigFile, earlier: Entry, entry: Entry) -> None:
