@@ -17,7 +17,6 @@ from .auth.last_opening import LastOpening
 from .auth.person import Person, PersonBehindClient
 from .auth.shared_sign_in import SharedSignIn
 from .auth.sign_in_gate import FollowUpGate, SignInGate
-from .catalog import Catalog
 from .eras.client_era import ClientEra
 from .eras.gateway_era import GatewayEra
 from .eras.input_rounds import InputRounds
@@ -32,7 +31,10 @@ from .net.urls import Url
 from .protocol.messages import Peer
 from .settings import Settings
 from .tasks import open_supervisor
-from .tool_filter import ToolFilter
+from .tools.catalog import Catalog
+from .tools.dispatchers import Dispatchers
+from .tools.filter import ToolFilter
+from .tools.rules import Registry
 from .transports.choice import ChosenTransport, open_transport
 from .transports.stdio import serve_stdio
 
@@ -81,10 +83,11 @@ async def open_bridge(settings: Settings, person: Person | None = None) -> Async
 
         follow_ups = InputRounds(catalog if sign_in is None else FollowUpGate(catalog, sign_in))
         beneath = Beneath(catalog, follow_ups, negotiation, gateway, download_pool, target_pool)
-        files = await enter(open_files_layer(beneath, settings))
+        dispatchers = Dispatchers(catalog, Registry(settings.rules_file))  # Nothing is served yet, so it may block.
+        files = await enter(open_files_layer(beneath, settings, dispatchers.registry))
         peer: Peer = files
         if settings.filters_tools:
-            peer = ToolFilter(peer, settings, catalog.describe, READ_FILE_TOOL)
+            peer = ToolFilter(peer, settings, dispatchers, READ_FILE_TOOL)
         if sign_in is not None:
             last_opening = LastOpening(env.state_dir, credentials.authorizer.account)
             peer = SignInGate(peer, settings, sign_in, last_opening, auth_tasks)

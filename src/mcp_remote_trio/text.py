@@ -7,6 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _WORD = re.compile(r"[A-Z]?[a-z]+[0-9]*|[A-Z]+[0-9]*(?![a-z])|[0-9]+")
+_VERSION = re.compile(r"(?<=.)@[\w.+-]*\s*\Z")
 # Controls other than tab and newline, bidirectional overrides, and lone surrogates.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -49,8 +50,10 @@ def squash(name: str) -> str:
 
 
 def canonical_name(tool: str) -> str:
-    """Arcade lists `Toolkit_Tool`, and also answers to `Toolkit.Tool`."""
-    return tool.replace(".", "_").casefold()
+    """Return the one spelling of a tool's name. Arcade lists `Toolkit_Tool`, and also takes `Toolkit.Tool@1.2.3`."""
+    if "@" in tool:
+        tool = _VERSION.sub("", tool)
+    return tool.strip().replace(".", "_").casefold()
 
 
 def is_glob(name: str) -> bool:

@@ -6,11 +6,11 @@ import jsonschema
 import pytest
 
 from mcp_remote_trio.errors import FileError
-from mcp_remote_trio.files.facts import NOTHING_KNOWN, Form
 from mcp_remote_trio.files.uploads.arguments import may_name_files, plan_uploads
 from mcp_remote_trio.files.uploads.input_schema import with_paths
 from mcp_remote_trio.files.uploads.walk import find_file_parameters, may_offer_paths
 from mcp_remote_trio.protocol import schemas
+from mcp_remote_trio.tools.rules import NO_RULES, Form
 
 STRING = {"type": "string"}
 BYTES = STRING | {"description": "Base64-encoded content."}
@@ -27,8 +27,8 @@ def tool_with(properties, description="", name="tool", **rest):
 
 
 def parameters_of(tool):
-    parameters = find_file_parameters(tool, NOTHING_KNOWN, is_hosting=True)
-    assert may_offer_paths(tool, NOTHING_KNOWN, is_hosting=True) or not parameters.found
+    parameters = find_file_parameters(tool, NO_RULES, is_hosting=True)
+    assert may_offer_paths(tool, NO_RULES, is_hosting=True) or not parameters.found
     return parameters
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mcp_remote_trio.errors import ConfigError
-from mcp_remote_trio.files.rules_file import parse_rules
+from mcp_remote_trio.tools.rules import parse_rules
 
 from ..support.client import text_of
 from ..support.samples import b64

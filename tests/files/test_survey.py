@@ -11,9 +11,9 @@ from mcp_remote_trio.files.downloads import survey
 from mcp_remote_trio.files.downloads.finding import find_files, may_hold_files
 from mcp_remote_trio.files.downloads.purpose import purpose_of
 from mcp_remote_trio.files.downloads.tool_result import ToolCall
-from mcp_remote_trio.files.registry import Registry
 from mcp_remote_trio.net.urls import Url
 from mcp_remote_trio.settings import Environment
+from mcp_remote_trio.tools.rules import Registry
 
 from ..support.fuzzing import cases
 from ..support.gateway import arcade_result
@@ -85,7 +85,7 @@ def random_result(rng):
 
 def verdicts(tool, spelled_result):
     """Of the quick test, and of the rules."""
-    call = ToolCall(tool, {}, purpose_of(tool), REGISTRY.facts_about(tool), Url.parse("https://example.com/mcp"))
+    call = ToolCall(tool, {}, purpose_of(tool), REGISTRY.rules_for(tool), Url.parse("https://example.com/mcp"))
     source = f'{{"jsonrpc":"2.0","id":1,"result":{spelled_result}}}'.encode()
     skimmed = skim.skim_reply("tools/call", 1, source)["result"]
     return may_hold_files(call, skimmed), find_files(call, json.loads(spelled_result), ENV).has_any

@@ -2,13 +2,13 @@
 
 import attrs
 
-from ..catalog import Catalog
 from ..gateway.client import GatewayClient
 from ..net.addresses import Address, is_public
 from ..net.pool import ConnectionPool
 from ..net.urls import Url
 from ..protocol.messages import Peer
 from ..settings import Environment, Settings
+from ..tools.catalog import Catalog
 from .extension.negotiation import Negotiation
 
 

@@ -24,12 +24,12 @@ from ..protocol.messages import (
 )
 from ..settings import Settings
 from ..tasks import Supervisor, open_supervisor
+from ..tools.rules import Registry
 from .beneath import Beneath
 from .deferred import GET_TASK, TASK_RESULT, DeferredResults, Materialized, TaskWatcher
 from .downloads.partial import remove_abandoned
 from .extension.negotiation import Speaker
 from .listing import Listing
-from .registry import Registry
 from .saved_files import SavedFiles
 from .uploads.parameters import FileParameters
 from .workspace import WorkspaceFinder
@@ -113,8 +113,7 @@ class Files(PeerProxy):
 
 
 @contextlib.asynccontextmanager
-async def open_files_layer(beneath: Beneath, settings: Settings) -> AsyncIterator[Files]:
-    registry = Registry(settings.rules_file)  # Nothing is being served yet, so it may block.
+async def open_files_layer(beneath: Beneath, settings: Settings, registry: Registry) -> AsyncIterator[Files]:
     async with open_supervisor() as supervisor:
         layer = Files(beneath, settings, registry, supervisor)
         supervisor.start_soon(functools.partial(trio.to_thread.run_sync, layer.tidy_up, abandon_on_cancel=True))

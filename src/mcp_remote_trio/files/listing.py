@@ -8,11 +8,11 @@ import attrs
 from ..blobs.tool_list import rewrite_tools, with_tool_added
 from ..protocol.messages import Json, JsonObject, as_object, as_text
 from ..settings import Environment
+from ..tools.rules import Registry
 from .downloads.apps import is_for_app_only
 from .downloads.descriptions import with_true_description
 from .extension.negotiation import Speaker
 from .reader.tool import READ_FILE_ENTRY, READ_FILE_TOOL
-from .registry import Registry
 from .uploads import markers
 from .uploads.input_schema import with_paths
 from .uploads.parameters import FileParameters
@@ -45,7 +45,7 @@ class Listing:
 
     def file_parameters_of(self, tool: JsonObject, speaker: Speaker) -> FileParameters | None:
         """`tool` is as the gateway lists it. None if it plainly has none."""
-        facts = self._registry.facts_about(as_text(tool.get("name")))
+        facts = self._registry.rules_for(as_text(tool.get("name")))
         if is_for_app_only(tool) or not may_offer_paths(tool, facts, self._env.is_hosting):
             return None
         return find_file_parameters(tool, facts, self._env.is_hosting, speaker)
@@ -57,7 +57,7 @@ class Listing:
     def _may_change(self, head: JsonObject) -> bool:
         """Whatever its description and its input schema say."""
         name = as_text(head.get("name"))
-        is_known = name == READ_FILE_TOOL or self._registry.knows(name)
+        is_known = name == READ_FILE_TOOL or self._registry.changes_listing_of(name)
         return is_known or takes_openai_files(head) or not _admits_anything(head.get("outputSchema"))
 
     def _show_tool(self, tool: JsonObject, speaker: Speaker) -> JsonObject | None:
@@ -73,7 +73,7 @@ class Listing:
             tool = with_paths(tool, parameters)
         if not self._env.materialize:
             return tool
-        facts = self._registry.facts_about(as_text(tool.get("name")))
+        facts = self._registry.rules_for(as_text(tool.get("name")))
         if not _admits_anything(tool.get("outputSchema")):
             # It brings in every rule, which most listings need not wait for.
             from .downloads.output_schema import relax

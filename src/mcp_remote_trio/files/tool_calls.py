@@ -14,7 +14,7 @@ from ..protocol.outcomes import advice_for, may_resend, outcome_of_call
 from ..protocol.versions import is_complete
 from ..settings import Settings
 from ..tasks import Supervisor
-from ..tool_filter import matches_any
+from ..tools.rules import Registry, matches_any
 from .beneath import Beneath
 from .deferred import DeferredResults, Materialized, task_started_by
 from .downloads.apps import feeds_a_view, is_for_app_only
@@ -34,7 +34,6 @@ from .ledger import Ledger
 from .progress import Progress
 from .reader.reading import Reader
 from .reader.tool import READ_FILE_TOOL
-from .registry import Registry
 from .restore import Restorer
 from .saved_files import SavedFiles
 from .uploads.arguments import may_name_files
@@ -170,7 +169,7 @@ class ToolCalls:
     ) -> Materializer:
         name = as_text(request.param("name"))
         arguments = as_object(request.param("arguments"))
-        facts = self._registry.facts_about(name)
+        facts = self._registry.rules_for(name)
         call = ToolCall(name, arguments, purpose_of(name), facts, self._gateway, has_upload, self._is_for_a_person)
         return Materializer(self._downloads, request, call, progress, folder, self._ledger_for(request), terms.speaker)
 

@@ -3,7 +3,7 @@
 import re
 
 from ...protocol.messages import JsonObject, as_text
-from ..facts import ToolFacts
+from ...tools.rules import ToolRules
 from .purpose import purpose_of
 
 _BASE64 = re.compile(r"base[ -]?64", re.I)
@@ -15,7 +15,7 @@ _TOOL_NOTE = "Here a returned file is saved on the user's computer, and you get 
 _PROPERTY_NOTE = "Here it is the saved file's path, not base64."
 
 
-def with_true_description(tool: JsonObject, facts: ToolFacts) -> JsonObject:
+def with_true_description(tool: JsonObject, facts: ToolRules) -> JsonObject:
     description = as_text(tool.get("description"))
     if "64" not in description or not _BASE64.search(description) or facts.returns_text:
         return tool

@@ -9,7 +9,6 @@ import attrs
 import trio
 
 from ...blobs.codec import encode, parse_whole
-from ...catalog import Catalog
 from ...errors import BridgeError, MessageError, Outcome, TooLarge
 from ...open_files import OpenFiles
 from ...protocol.messages import CALL_TOOL, READ_RESOURCE, Json, JsonObject, Peer, Request, as_list, tool_error
@@ -17,6 +16,7 @@ from ...protocol.outcomes import advice_for
 from ...protocol.versions import own_request
 from ...settings import Environment
 from ...text import excerpt
+from ...tools.catalog import Catalog
 from ..extension.get_file import TargetFetcher, take_targets
 from ..extension.negotiation import Speaker
 from ..extension.routing import Router

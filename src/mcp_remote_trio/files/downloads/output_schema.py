@@ -7,7 +7,7 @@ import re
 
 from ...protocol.messages import Json, JsonObject, as_object, as_text, without
 from ...protocol.schemas import descendants, rewrite, variants, variants_with_items
-from ..facts import ToolFacts
+from ...tools.rules import ToolRules
 from .descriptions import with_path_promised
 from .report import SAVED_FILES_KEY
 from .rules import ASSEMBLY_RULES, EMBEDDED_RULES, LINK_RULES
@@ -27,7 +27,7 @@ _UNDEMANDING = frozenset(
 )
 
 
-def relax(schema: Json, facts: ToolFacts) -> Json:
+def relax(schema: Json, facts: ToolRules) -> Json:
     root = as_object(schema)
     properties = [item for node in descendants(root) for item in as_object(node.get("properties")).items()]
     names = {name for name, _ in properties}

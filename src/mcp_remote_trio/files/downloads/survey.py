@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from ...blobs.codec import encode
 from ...blobs.unparsed import WINDOW_BYTES, Unparsed, is_same_json, members_of, pieces_of_string
 from ...protocol.messages import Json
-from ..facts import ANY
+from ...tools.rules import ANY
 
 _BASE64 = string.ascii_letters + string.digits + "+/_-"
 # The source of a string that may be all base64, wrapped or escaped.

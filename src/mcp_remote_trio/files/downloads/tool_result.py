@@ -16,7 +16,7 @@ from ...blobs.text import SpanPlaceholders, Text, start_of
 from ...errors import MessageError
 from ...net.urls import Url
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
-from ..facts import ANY, JsonPath, ToolFacts
+from ...tools.rules import ANY, JsonPath, ToolRules
 from .base64_runs import with_prose_in_memory
 from .purpose import Purpose
 
@@ -33,7 +33,7 @@ class ToolCall:
     name: str
     arguments: JsonObject
     purpose: Purpose
-    facts: ToolFacts
+    facts: ToolRules
     gateway: Url
     # Whether we sent a local file with it.
     has_upload: bool = False

@@ -11,8 +11,8 @@ from ...errors import FileError, MessageError
 from ...protocol.messages import Json, JsonObject, as_list
 from ...protocol.schemas import SchemaCursor
 from ...text import words
+from ...tools.rules import ANY, Form, JsonPath
 from ..extension.marks import Mark
-from ..facts import ANY, Form, JsonPath
 from ..paths import is_data_uri, is_rooted, looks_local
 from .markers import PREFIX, parse_marker
 from .parameters import ATTACHMENT_SOURCE, FileParameter, FileParameters, Offer

@@ -5,7 +5,7 @@ import attrs
 from ...protocol.messages import Json, JsonObject, as_object
 from ...protocol.schemas import SchemaCursor, is_open, reachable, types_of
 from ...text import excerpt, nearest
-from ..facts import ANY, JsonPath
+from ...tools.rules import ANY, JsonPath
 from .fields import InputField
 from .parameters import Property, Usage
 from .siblings import Siblings

@@ -3,7 +3,7 @@
 import re
 
 from ...text import squash, vocabulary, words
-from ..facts import Form
+from ...tools.rules import Form
 from .fields import InputField
 from .parameters import Offer, Usage
 from .prose import affirmed

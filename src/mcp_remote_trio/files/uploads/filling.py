@@ -3,15 +3,15 @@
 import attrs
 import trio
 
-from ...catalog import Catalog
 from ...errors import AuthError, BridgeError, FileError
 from ...protocol.messages import Caller, Json, JsonObject, Request, as_text
 from ...text import excerpt
+from ...tools.catalog import Catalog
+from ...tools.rules import Registry
 from ..downloads.apps import is_for_app_only
 from ..extension.negotiation import Speaker, Terms
 from ..ledger import Ledger
 from ..paths import is_data_uri, parse_path
-from ..registry import Registry
 from ..restore import Restorer
 from ..saved_files import SavedFiles
 from ..workspace import WorkspaceFinder
@@ -42,7 +42,7 @@ class Uploads:
 
     async def fill(self, request: Request, caller: Caller, ledger: Ledger, terms: Terms, restorer: Restorer) -> Filled:
         name, given = as_text(request.param("name")), request.param("arguments")
-        has_users_rule = any(rule.written_at for rule in self._registry.facts_about(name).arguments)
+        has_users_rule = any(rule.written_at for rule in self._registry.rules_for(name).arguments)
         if not has_users_rule and not may_name_files(given):
             return Filled(given)
         tool = await self._describe(request, caller)
@@ -76,7 +76,7 @@ class Uploads:
         walked = self._walked.get((name, speaker))
         if walked is not None and walked[0] is tool:
             return walked[1]
-        facts = self._registry.facts_about(name)
+        facts = self._registry.rules_for(name)
         parameters = await trio.to_thread.run_sync(find_file_parameters, tool, facts, self._is_hosting, speaker)
         if tool:
             self._walked[name, speaker] = tool, parameters

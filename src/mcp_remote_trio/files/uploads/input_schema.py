@@ -4,8 +4,8 @@ import re
 
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text, without
 from ...protocol.schemas import description_of, resolve, rewrite, variants
+from ...tools.rules import Form
 from ..extension.marks import without_marked_definitions
-from ..facts import Form
 from .fields import MAX_VARIANTS
 from .parameters import FileParameter, FileParameters, Offer
 

@@ -7,7 +7,7 @@ import attrs
 from ...errors import FileError
 from ...protocol.messages import Json
 from ...text import excerpt
-from ..facts import Form
+from ...tools.rules import Form
 from ..paths import LONGEST_PATH
 
 PREFIX = "local-file:"

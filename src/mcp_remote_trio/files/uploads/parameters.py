@@ -6,8 +6,8 @@ import attrs
 
 from ...protocol.messages import JsonObject
 from ...protocol.schemas import SchemaCursor, reachable
+from ...tools.rules import ANY, Form, JsonPath, is_at
 from ..extension.marks import Mark
-from ..facts import ANY, Form, JsonPath, is_at
 from .siblings import Siblings
 
 

@@ -15,10 +15,10 @@ from ...protocol.outcomes import advice_for
 from ...settings import Settings
 from ...tasks import Supervisor
 from ...text import excerpt, human_size, over_limit
+from ...tools.rules import Form
 from ..extension.file_inputs import FileInput, make_file_inputs
 from ..extension.marks import Mark
 from ..extension.negotiation import Terms
-from ..facts import Form
 from ..ledger import Ledger
 from ..paths import is_data_uri, looks_local, parse_path
 from ..workspace import Workspace

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...protocol.messages import Json
 from ...protocol.schemas import SchemaCursor, description_of
 from ...text import vocabulary, words
-from ..facts import ANY, JsonPath
+from ...tools.rules import ANY, JsonPath
 from ..paths import looks_local
 from .parameters import FileParameters
 

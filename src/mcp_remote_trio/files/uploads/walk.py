@@ -8,9 +8,9 @@ import attrs
 from ...protocol.messages import JsonObject, as_list, as_object, as_text, object_at
 from ...protocol.schemas import SchemaCursor, descendants, is_open, item_variants, types_of, variants
 from ...text import squash
+from ...tools.rules import ANY, ArgumentRule, Form, ToolRules
 from ..extension.marks import KEYWORD, Mark, is_marked, mark_on
 from ..extension.negotiation import Speaker
-from ..facts import ANY, ArgumentRule, Form, ToolFacts
 from .claims import Claim, Claims
 from .detection import VAGUE_NAMES, base64_fields_in, judge
 from .fields import MAX_VARIANTS, InputField
@@ -31,7 +31,7 @@ _OPENAI_SIBLINGS = Siblings("file_name", "mime_type")
 _BESIDE_A_URL = Siblings("filename", "content_type")
 
 
-def may_offer_paths(tool: JsonObject, facts: ToolFacts, is_hosting: bool) -> bool:
+def may_offer_paths(tool: JsonObject, facts: ToolRules, is_hosting: bool) -> bool:
     """A quick test, which spares most of a long listing the walk."""
     if facts.arguments or takes_openai_files(tool):
         return True
@@ -48,7 +48,7 @@ def takes_openai_files(tool: JsonObject) -> bool:
 
 
 def find_file_parameters(
-    tool: JsonObject, facts: ToolFacts, is_hosting: bool, speaker: Speaker = Speaker.NOBODY
+    tool: JsonObject, facts: ToolRules, is_hosting: bool, speaker: Speaker = Speaker.NOBODY
 ) -> FileParameters:
     walk = _Walk(tool, is_hosting)
     for rule in facts.arguments:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Set
 
 from ....blobs.text import length_of
+from ....tools.rules import ToolRules, is_at
 from ... import media
-from ...facts import ToolFacts, is_at
 from ..base64_runs import ALL_BASE64
 from ..candidates import Base64Hint, EmbeddedFile, FileInfo, InField
 from ..keys import SiblingCache, SiblingFields, base64_hint, is_secret_key, is_size_or_encoding
@@ -53,7 +53,7 @@ def may_find(survey: Survey, call: ToolCall) -> bool:
     return has_hinted_list and survey.has_base64_in_a_list(SHORTEST_UNAIDED)
 
 
-def loosening(property_names: Set[str], facts: ToolFacts) -> Loosening:
+def loosening(property_names: Set[str], facts: ToolRules) -> Loosening:
     return Loosening(path_properties=frozenset(name for name in property_names if base64_hint(name) > Base64Hint.NO))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Set
 
 from ....blobs.text import length_of
-from ...facts import ToolFacts
+from ....tools.rules import ToolRules
 from ..base64_runs import ALL_BASE64, ALPHABET, run_at, speaks_of_a_cut
 from ..candidates import Base64Hint, EmbeddedFile, InField
 from ..names import info_from_prose
@@ -35,7 +35,7 @@ def may_find(survey: Survey, call: ToolCall) -> bool:
     return survey.is_text and survey.has_base64_after_a_space(_SHORTEST_RUN)
 
 
-def loosening(property_names: Set[str], facts: ToolFacts) -> Loosening:
+def loosening(property_names: Set[str], facts: ToolRules) -> Loosening:
     return NO_LOOSENING
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Set
 
 from ....blobs.text import Text, length_of
 from ....protocol.messages import JsonObject, as_object, as_text
+from ....tools.rules import ToolRules
 from ... import media
-from ...facts import ToolFacts
 from ..candidates import Base64Hint, EmbeddedFile, FileInfo, InBlock
 from ..names import info_from_uri
 from ..survey import Survey
@@ -29,7 +29,7 @@ def may_find(survey: Survey, call: ToolCall) -> bool:
     return False  # It looks into no document.
 
 
-def loosening(property_names: Set[str], facts: ToolFacts) -> Loosening:
+def loosening(property_names: Set[str], facts: ToolRules) -> Loosening:
     return NO_LOOSENING
 
 

@@ -9,7 +9,7 @@ import attrs
 from ....blobs.decoding import decode_base64
 from ....blobs.text import length_of
 from ....text import vocabulary
-from ...facts import ToolFacts
+from ....tools.rules import ToolRules
 from ...restore import stands_in_prose
 from ...saved_files import TakenUri
 from ..base64_runs import ALL_BASE64, run_at
@@ -51,7 +51,7 @@ def may_find(survey: Survey, call: ToolCall) -> bool:
     return survey.mentions(";base64,")
 
 
-def loosening(property_names: Set[str], facts: ToolFacts) -> Loosening:
+def loosening(property_names: Set[str], facts: ToolRules) -> Loosening:
     """One may be under any key, so `output_schema` frees whatever is described as a URI or as bytes."""
     return NO_LOOSENING
 

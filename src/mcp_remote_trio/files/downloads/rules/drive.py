@@ -13,7 +13,7 @@ from ....open_files import OpenFiles
 from ....protocol.messages import JsonObject, without
 from ....tasks import open_nursery
 from ....text import excerpt
-from ...facts import ToolFacts
+from ....tools.rules import ToolRules
 from ..candidates import FileInfo
 from ..fetch_chunks import CHUNK_BYTES, IN_FLIGHT, CallTool, ChunkReader, WorthRetrying, check_size, decoded_chunk
 from ..folder import Saved
@@ -35,7 +35,7 @@ def may_find(survey: Survey, call: ToolCall) -> bool:
     return call.purpose.downloads and _NEEDS_CHUNKS in survey.keys
 
 
-def loosening(property_names: Set[str], facts: ToolFacts) -> Loosening:
+def loosening(property_names: Set[str], facts: ToolRules) -> Loosening:
     if _NEEDS_CHUNKS not in property_names:
         return NO_LOOSENING
     return Loosening(adds_keys=True, drops_keys_beside=frozenset({_NEEDS_CHUNKS}))

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Set
 
 from ....protocol.messages import Json
 from ....text import cache_by_name, vocabulary, words
+from ....tools.rules import ANY, ToolRules, is_at
 from ... import media
-from ...facts import ANY, ToolFacts, is_at
 from ..candidates import FileInfo, LinkedFile
 from ..keys import SiblingCache, SiblingFields, is_incidental
 from ..names import url_names_a_file
@@ -46,7 +46,7 @@ def may_find(survey: Survey, call: ToolCall) -> bool:
     return purpose.produces or _may_hold_a_link(survey.keys_outside_lists(), call)
 
 
-def loosening(property_names: Set[str], facts: ToolFacts) -> Loosening:
+def loosening(property_names: Set[str], facts: ToolRules) -> Loosening:
     """A path is added beside the link."""
     has_link = any(_names_a_file_link(name) or _is_plain_link_key(name) for name in property_names)
     return Loosening(adds_keys=has_link or bool(facts.returns_url))

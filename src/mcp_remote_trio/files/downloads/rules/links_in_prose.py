@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Set
 
 from ....net.urls import Url
-from ...facts import ToolFacts
+from ....tools.rules import ToolRules
 from ..candidates import FileInfo, LinkedFile
 from ..names import info_from_prose, url_names_a_file
 from ..survey import Survey
@@ -44,7 +44,7 @@ def may_find(survey: Survey, call: ToolCall) -> bool:
     return survey.is_text and is_short and survey.mentions("http")
 
 
-def loosening(property_names: Set[str], facts: ToolFacts) -> Loosening:
+def loosening(property_names: Set[str], facts: ToolRules) -> Loosening:
     return NO_LOOSENING
 
 

@@ -14,7 +14,7 @@ from ....errors import FileError
 from ....open_files import OpenFiles
 from ....protocol.messages import JsonObject, object_at, without
 from ....text import excerpt
-from ...facts import ToolFacts
+from ....tools.rules import ToolRules
 from ..candidates import Base64Hint, FileInfo
 from ..fetch_chunks import CHUNK_BYTES, CallTool, ChunkReader, WorthRetrying, check_size, decoded_chunk
 from ..folder import Saved
@@ -52,7 +52,7 @@ def may_find(survey: Survey, call: ToolCall) -> bool:
     return call.purpose.downloads and "is_final" in survey.keys
 
 
-def loosening(property_names: Set[str], facts: ToolFacts) -> Loosening:
+def loosening(property_names: Set[str], facts: ToolRules) -> Loosening:
     if "is_final" not in property_names:
         return NO_LOOSENING
     return Loosening(adds_keys=True, drops_keys_beside=frozenset({"is_final"}))

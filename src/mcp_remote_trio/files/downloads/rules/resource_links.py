@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Set
 
 from ....protocol.messages import JsonObject, as_text
+from ....tools.rules import ToolRules
 from ... import media
-from ...facts import ToolFacts
 from ..candidates import FileInfo, LinkedFile, ResourceFile
 from ..keys import whole_number
 from ..names import info_from_uri, url_names_a_file
@@ -34,7 +34,7 @@ def may_find(survey: Survey, call: ToolCall) -> bool:
     return False  # It looks into no document.
 
 
-def loosening(property_names: Set[str], facts: ToolFacts) -> Loosening:
+def loosening(property_names: Set[str], facts: ToolRules) -> Loosening:
     return NO_LOOSENING
 
 

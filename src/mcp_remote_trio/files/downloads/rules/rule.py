@@ -6,7 +6,7 @@ from typing import Protocol
 import attrs
 
 from ....protocol.messages import JsonObject
-from ...facts import ToolFacts
+from ....tools.rules import ToolRules
 from ..candidates import Candidate, FileInfo
 from ..fetch_chunks import CallTool
 from ..folder import Saved
@@ -36,7 +36,7 @@ class Rule(Protocol):
     def may_find(self, survey: Survey, call: ToolCall) -> bool:
         """False only if it would surely find nothing in that document, which then need not be parsed."""
 
-    def loosening(self, property_names: Set[str], facts: ToolFacts) -> Loosening:
+    def loosening(self, property_names: Set[str], facts: ToolRules) -> Loosening:
         """Given the names of all the properties in a tool's output schema."""
 
 
@@ -62,4 +62,4 @@ class AssemblyRule(Protocol):
 
     def may_find(self, survey: Survey, call: ToolCall) -> bool: ...
 
-    def loosening(self, property_names: Set[str], facts: ToolFacts) -> Loosening: ...
+    def loosening(self, property_names: Set[str], facts: ToolRules) -> Loosening: ...

@@ -4,9 +4,9 @@ A description is never forgotten, only marked as outdated. If a new listing fail
 description still beats sending a file's path in place of its bytes.
 """
 
-from .blobs.tool_list import apart_from_listing, named_tools, parse_tool
-from .errors import METHOD_NOT_FOUND, AuthError, BridgeError
-from .protocol.messages import (
+from ..blobs.tool_list import apart_from_listing, has_tools, named_tools, parse_tool
+from ..errors import METHOD_NOT_FOUND, AuthError, BridgeError
+from ..protocol.messages import (
     INITIALIZE,
     LIST_TOOLS,
     LISTEN,
@@ -21,10 +21,10 @@ from .protocol.messages import (
     Request,
     as_text,
 )
-from .protocol.paging import LISTING_SECONDS, list_tools
-from .shared_work import SharedWork
-from .tasks import Supervisor
-from .text import canonical_name
+from ..protocol.paging import LISTING_SECONDS, list_tools
+from ..shared_work import SharedWork
+from ..tasks import Supervisor
+from ..text import canonical_name
 
 # A change between two pages can move a tool past the cursor, so such a listing is made again.
 _MAX_LISTINGS = 3
@@ -38,9 +38,13 @@ class Catalog(PeerProxy):
         # How many changes had been announced when each was asked for.
         self._listed_at: dict[str, int] = {}
         self._in_latest_page: set[str] = set()
+        # Made when a name is first spelled otherwise than it is listed.
+        self._by_canonical_name: dict[str, str] | None = None
         self._revision = 0
         # The revision at which every page was last read. Until the next change, a miss is final.
         self._complete_at: int | None = None
+        # The revision at which a listing last came in one page.
+        self._single_page_at: int | None = None
         self._listing = SharedWork(supervisor, self._list_all, name="Listing the tools", seconds=LISTING_SECONDS)
 
     async def call(self, request: Request, caller: Caller) -> Json:
@@ -48,6 +52,8 @@ class Catalog(PeerProxy):
         result = await self._inner.call(request, _ChangeWatcher(caller, self))
         if request.method == LIST_TOOLS:
             self._remember(result, revision)
+            if request.param("cursor") is None and has_tools(result) and result.get("nextCursor") is None:
+                self._single_page_at = revision
         elif request.method in (INITIALIZE, LISTEN):  # Changes may have gone unheard.
             self.note_change()
         return result
@@ -55,23 +61,34 @@ class Catalog(PeerProxy):
     def note_change(self) -> None:
         self._revision += 1
 
-    def remembered(self, name: str) -> JsonObject | None:
-        """The tool's entry in the last listing that had it."""
+    @property
+    def names(self) -> list[str]:
+        return list(self._tools)
+
+    def remembered(self, name: str) -> JsonObject:
+        """Return the tool's entry in the last listing that had it, or else an empty object."""
         if name not in self._tools:
-            return None
+            if self._by_canonical_name is None:
+                self._by_canonical_name = {canonical_name(listed): listed for listed in reversed(self._tools)}
+            name = self._by_canonical_name.get(canonical_name(name), name)
+        if name not in self._tools:
+            return {}
         tool = self._tools[name] = parse_tool(self._tools[name])
         return tool
 
     async def describe(self, name: str, cause: Request, caller: Caller) -> JsonObject:
         """The tool's entry, fetched if need be. Empty if the gateway lists no such tool."""
-        is_current = self._listed_at.get(name) == self._revision
-        if not is_current and self._complete_at != self._revision:
+        if self._revision not in (self._listed_at.get(name), self._complete_at):
             try:
                 await self._listing.run(cause, caller)
             except BridgeError as error:
-                if isinstance(error, AuthError) or not self._find(name):
+                if isinstance(error, AuthError) or not self.remembered(name):
                     raise
-        return self._find(name)
+        return self.remembered(name)
+
+    async def read_every_page(self, cause: Request, caller: Caller) -> None:
+        if self._revision not in (self._single_page_at, self._complete_at):
+            await self._listing.run(cause, caller)
 
     def _remember(self, page: Json, revision: int) -> None:
         listed = {as_text(name): entry for name, entry in named_tools(page)}
@@ -79,13 +96,8 @@ class Catalog(PeerProxy):
             self._tools[name] = apart_from_listing(self._tools[name])
         self._in_latest_page = set(listed)
         self._tools |= listed
+        self._by_canonical_name = None
         self._listed_at |= dict.fromkeys(listed, revision)
-
-    def _find(self, name: str) -> JsonObject:
-        if name not in self._tools:
-            wanted = canonical_name(name)
-            name = next((other for other in self._tools if canonical_name(other) == wanted), name)
-        return self.remembered(name) or {}
 
     async def _list_all(self, cause: Request, caller: Caller) -> None:
         for _ in range(_MAX_LISTINGS):

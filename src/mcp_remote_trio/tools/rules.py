@@ -1,0 +1,267 @@
+"""What we know of particular tools: the user's rules file, ahead of the built-in rules in `registry.toml`.
+
+Both are TOML in the format of docs/rules.md. A rule names places by a pattern: a path into the arguments or
+the result, in which `*` is any key or list item.
+"""
+
+import enum
+import fnmatch
+import functools
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import attrs
+
+from ..errors import ConfigError
+from ..protocol.messages import Json, JsonObject
+from ..system import explain
+from ..text import canonical_name, excerpt, human_size, is_glob, nearest
+
+MAX_RULES_BYTES = 2**20
+
+JsonPath = tuple[str, ...]
+ANY = "*"
+
+
+class Form(enum.Enum):
+    """How a file travels in an argument. The values are those of a `local-file:` marker."""
+
+    TEXT = "text"
+    BASE64 = "base64"
+    DATA_URI = "data-uri"
+    HOSTED_URL = "url"
+    # The files extension's object. A marker cannot ask for it.
+    FILE_INPUT = "file-input"
+
+
+@attrs.frozen(eq=False)
+class ArgumentRule:
+    place: JsonPath
+    # None: it takes no file, whatever its description says.
+    form: Form | None
+    # The values that the parameters beside it must have when it holds a file.
+    switch: JsonObject = attrs.field(factory=dict)
+    # Where the user wrote it, if it is for this one tool. It must then fit the tool's schema.
+    written_at: str | None = None
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Dispatcher:
+    """Where a tool that runs other tools takes their names and arguments."""
+
+    # Each lists the keys that may hold it.
+    name_keys: tuple[str, ...]
+    argument_keys: tuple[str, ...]
+    # The pattern of the objects that have those keys, such as `tools.*` for a batch. Empty for the arguments' own.
+    at: JsonPath = ()
+    # The values that other keys have when it runs a tool, if it also does other things.
+    when: JsonObject = attrs.field(factory=dict)
+    # Globs for the tools whose results describe the tools that it runs.
+    lookups: tuple[str, ...] = ()
+
+
+# What `runs_tool = false` gives: it fits no call, and stops any guess.
+NO_DISPATCHER = Dispatcher(name_keys=(), argument_keys=())
+
+
+@attrs.frozen(kw_only=True)
+class ToolRules:
+    # The first that names a place decides.
+    arguments: tuple[ArgumentRule, ...] = ()
+    # Places in the result that hold a file as base64.
+    returns_bytes: tuple[JsonPath, ...] = ()
+    # Places in the result that link to a file. Where there are any, no other link is fetched at once.
+    returns_url: tuple[JsonPath, ...] = ()
+    # The result is a file's own text, which the model may write back: leave all of it.
+    returns_text: bool | None = None
+    dispatcher: Dispatcher | None = None
+
+    def ahead_of(self, other: "ToolRules") -> "ToolRules":
+        return ToolRules(
+            arguments=self.arguments + other.arguments,
+            returns_bytes=self.returns_bytes or other.returns_bytes,
+            returns_url=self.returns_url or other.returns_url,
+            returns_text=other.returns_text if self.returns_text is None else self.returns_text,
+            dispatcher=self.dispatcher or other.dispatcher,
+        )
+
+
+NO_RULES = ToolRules()
+
+
+def is_at(path: JsonPath, patterns: tuple[JsonPath, ...]) -> bool:
+    return any(
+        len(pattern) == len(path) and all(step in (ANY, actual) for step, actual in zip(pattern, path, strict=True))
+        for pattern in patterns
+    )
+
+
+def matches_any(tool: str, globs: tuple[str, ...]) -> bool:
+    return bool(globs) and bool(_pattern_for(globs).match(canonical_name(tool)))
+
+
+@functools.cache
+def _pattern_for(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(canonical_name(glob)) for glob in globs))
+
+
+class Registry:
+    def __init__(self, rules_file: Path | None = None) -> None:
+        """Read the built-in rules and the user's. It blocks."""
+        built_in = parse_rules(Path(__file__).with_name("registry.toml").read_bytes(), "registry.toml")
+        tables = [_read(rules_file) if rules_file else {}, {name: _as_hints(rules) for name, rules in built_in.items()}]
+        # In order of precedence: the user's before ours, and an exact name before a glob.
+        self._rows = [row for table in tables for row in sorted(table.items(), key=lambda row: is_glob(row[0]))]
+        self._with_files = tuple(name for name, rules in self._rows if rules.arguments or rules.returns_bytes)
+        dispatchers = {name: rules.dispatcher for name, rules in self._rows if rules.dispatcher}
+        self.dispatchers = tuple(dispatchers)
+        self.lookups = tuple(lookup for dispatcher in dispatchers.values() for lookup in dispatcher.lookups)
+        self.rules_for = functools.lru_cache(maxsize=256)(self._rules_for)
+
+    def changes_listing_of(self, tool: str) -> bool:
+        """Return True if a rule may change how the tool is listed. It is quick enough for a long listing."""
+        return matches_any(tool, self._with_files)
+
+    def _rules_for(self, tool: str) -> ToolRules:
+        name = canonical_name(tool)
+        matching = [rules for key, rules in self._rows if _names(canonical_name(key), name)]
+        return functools.reduce(ToolRules.ahead_of, matching) if matching else NO_RULES
+
+
+def _names(key: str, tool: str) -> bool:
+    return fnmatch.fnmatchcase(tool, key) if is_glob(key) else key == tool
+
+
+def _as_hints(rules: ToolRules) -> ToolRules:
+    """Make a built-in rule one that need not fit. Arcade may change a tool, and the user could not mend our rule."""
+    return attrs.evolve(rules, arguments=tuple(attrs.evolve(rule, written_at=None) for rule in rules.arguments))
+
+
+def _read(path: Path) -> dict[str, ToolRules]:
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_RULES_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {explain(error, 'Check the path after --rules.')}") from None
+    if len(source) > MAX_RULES_BYTES:
+        raise ConfigError(f"{path} is over {human_size(MAX_RULES_BYTES)}. Check the path after --rules.")
+    return parse_rules(source, str(path))
+
+
+_FORMS = {
+    "leave_alone": None,
+    "takes_bytes": Form.BASE64,
+    "takes_data_uri": Form.DATA_URI,
+    "takes_text": Form.TEXT,
+    "fetches_url": Form.HOSTED_URL,
+}
+_KEYS = (*_FORMS, "takes_text_or_bytes", "returns_bytes", "returns_url", "returns_text", "runs_tool")
+_DISPATCHER_KEYS = ("name", "arguments", "at", "when", "lookups")
+# People write a list's items as JSONPath and jq do.
+_BRACKETS = re.compile(r"\[\*?\]")
+_STEP = re.compile(r"\*|[^\s.,*\[\]]+")
+
+
+def parse_rules(source: bytes, file_name: str) -> dict[str, ToolRules]:
+    """Return the rules under each tool name or glob, in the file's order."""
+    try:
+        document = tomllib.loads(source.decode(json.detect_encoding(source), errors="replace"))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{file_name} is not valid TOML: {error}.") from None
+    for key in document:
+        if key != "tools":
+            raise ConfigError(f'{file_name} has the unknown key {excerpt(key)!r}. Start each rule with [tools."NAME"].')
+    tools = document.get("tools", {})
+    if not isinstance(tools, dict):
+        raise ConfigError(f'{file_name}: `tools` must be a table. Start each rule with [tools."NAME"].')
+    return {name: _rules_in(table, name, f'{file_name}, [tools."{excerpt(name)}"]') for name, table in tools.items()}
+
+
+def _rules_in(table: Json, tool: str, where: str) -> ToolRules:
+    if not isinstance(table, dict):
+        raise ConfigError(f'{where} is not a tool\'s table. Put its keys under [tools."NAME"].')
+    _check_keys(table, where)
+    returns_text = table.get("returns_text")
+    if not isinstance(returns_text, bool | None):
+        raise ConfigError(f"{where}: returns_text must be true or false.")
+
+    # A glob's places need not be in every tool that it matches.
+    written_at = None if is_glob(tool) else where
+    arguments = []
+    for key, form in _FORMS.items():
+        arguments += [ArgumentRule(place, form, written_at=written_at) for place in _places(table, key, where)]
+    for entry in _one_or_many(table.get("takes_text_or_bytes", [])):
+        place, switch = _switched_place(entry, where)
+        arguments.append(ArgumentRule(place, Form.BASE64, switch, written_at))
+    return ToolRules(
+        arguments=tuple(arguments),
+        returns_bytes=_places(table, "returns_bytes", where),
+        returns_url=_places(table, "returns_url", where),
+        returns_text=returns_text,
+        dispatcher=_dispatcher(table["runs_tool"], where) if "runs_tool" in table else None,
+    )
+
+
+def _check_keys(table: JsonObject, where: str) -> None:
+    for key, value in table.items():
+        if key in _KEYS:
+            continue
+        if isinstance(value, dict):  # TOML has read [tools.Gmail.Send] as a table within a table.
+            advice = " Put quotes around a tool name that has a dot."
+        else:
+            advice = nearest(key, _KEYS) or f" The keys are {', '.join(_KEYS)}."
+        raise ConfigError(f"{where} has the unknown key {excerpt(key)!r}.{advice}")
+
+
+def _dispatcher(table: Json, where: str) -> Dispatcher:
+    if table is False:
+        return NO_DISPATCHER
+    example = 'as in { name = "tool_name", arguments = "inputs" }'
+    if not isinstance(table, dict) or not table.get("name") or not table.get("arguments"):
+        raise ConfigError(f"{where}: runs_tool needs `name` and `arguments`, {example}.")
+    for key in table.keys() - _DISPATCHER_KEYS:
+        advice = nearest(key, _DISPATCHER_KEYS) or f" Its keys are {', '.join(_DISPATCHER_KEYS)}."
+        raise ConfigError(f"{where}: runs_tool has the unknown key {excerpt(key)!r}.{advice}")
+    names, arguments, lookups = (tuple(_one_or_many(table.get(key, []))) for key in ("name", "arguments", "lookups"))
+    if not all(isinstance(item, str) for item in names + arguments + lookups):
+        raise ConfigError(f"{where}: runs_tool's `name`, `arguments` and `lookups` take names in quotes, {example}.")
+    if any("." in key for key in names + arguments):
+        raise ConfigError(f'{where}: runs_tool\'s `name` and `arguments` are keys. Give their place as at = "calls.*".')
+    when = table.get("when", {})
+    if not isinstance(when, dict):
+        raise ConfigError(f'{where}: runs_tool\'s `when` gives keys their values, as in {{ operation = "invoke" }}.')
+    at = _place(table["at"], "runs_tool", where) if "at" in table else ()
+    return Dispatcher(name_keys=names, argument_keys=arguments, at=at, when=when, lookups=lookups)
+
+
+def _switched_place(entry: Json, where: str) -> tuple[JsonPath, JsonObject]:
+    example = 'as in [{ at = "content", set = { encoding = "base64" } }]'
+    if not isinstance(entry, dict) or entry.keys() != {"at", "set"}:
+        raise ConfigError(f"{where}: takes_text_or_bytes has {excerpt(entry)}. Give `at` and `set`, {example}.")
+    switch = entry["set"]
+    if not isinstance(switch, dict) or not switch or not all(map(_is_plain, switch.values())):
+        raise ConfigError(f"{where}: `set` must give parameters their values, {example}.")
+    return _place(entry["at"], "takes_text_or_bytes", where), switch
+
+
+def _is_plain(value: Json) -> bool:
+    """TOML also has dates, which JSON lacks."""
+    return all(isinstance(item, str | int) for item in _one_or_many(value))
+
+
+def _places(table: JsonObject, key: str, where: str) -> tuple[JsonPath, ...]:
+    return tuple(_place(dotted, key, where) for dotted in _one_or_many(table.get(key, [])))
+
+
+def _place(dotted: Json, key: str, where: str) -> JsonPath:
+    if isinstance(dotted, str):
+        steps = tuple(_BRACKETS.sub(".*", dotted.strip().removeprefix("$.")).split("."))
+        if all(map(_STEP.fullmatch, steps)):
+            return steps
+    raise ConfigError(f'{where}: {key} has {excerpt(dotted)!r}, which is no place. Write one as "parts.*.blob".')
+
+
+def _one_or_many(value: Json) -> list[Json]:
+    return value if isinstance(value, list) else [value]
