@@ -9,6 +9,7 @@ Each layer is a `Peer` that forwards what it has no reason to change.
 import contextlib
 import functools
 from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -20,9 +21,9 @@ from .auth.sign_in_gate import FollowUpGate, SignInGate
 from .eras.client_era import ClientEra
 from .eras.gateway_era import GatewayEra
 from .eras.input_rounds import InputRounds
-from .files.beneath import Beneath, may_download_from, may_transfer_with
 from .files.extension.negotiation import Negotiation
-from .files.layer import Files, open_files_layer
+from .files.layer import Files
+from .files.network import AllowedAddresses, Network
 from .files.reader.tool import READ_FILE_TOOL
 from .gateway.client import GatewayClient
 from .net.addresses import Address, is_elsewhere
@@ -38,6 +39,9 @@ from .tools.rules import Registry
 from .transports.choice import ChosenTransport, open_transport
 from .transports.stdio import serve_stdio
 
+if TYPE_CHECKING:
+    from .files.downloads.folder import DownloadFolder
+
 
 @attrs.frozen
 class Bridge:
@@ -48,6 +52,7 @@ class Bridge:
     transport: ChosenTransport
     gateway_era: GatewayEra
     files: Files
+    dispatchers: Dispatchers
 
 
 def may_sign_in_at(gateway: Url, url: Url, address: Address) -> bool:
@@ -56,16 +61,19 @@ def may_sign_in_at(gateway: Url, url: Url, address: Address) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def open_bridge(settings: Settings, person: Person | None = None) -> AsyncIterator[Bridge]:
-    """With no `person`, a request that needs a sign-in fails."""
+async def open_bridge(
+    settings: Settings, person: Person | None = None, folder: "DownloadFolder | None" = None
+) -> AsyncIterator[Bridge]:
+    """With no `person`, a request that needs a sign-in fails. `folder` overrides the download folder."""
     env = settings.env
     # Each part is closed before the parts that it uses, which were entered earlier.
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         gateway_pool = await enter(open_pool(certificate=settings.certificate, idle_seconds=GATEWAY_IDLE_SECONDS))
         oauth_pool = await enter(open_pool(functools.partial(may_sign_in_at, settings.gateway), settings.certificate))
-        download_pool = await enter(open_pool(functools.partial(may_download_from, settings)))
-        target_pool = await enter(open_pool(functools.partial(may_transfer_with, env)))
+        addresses = AllowedAddresses(settings)
+        download_pool = await enter(open_pool(addresses.for_download))
+        target_pool = await enter(open_pool(addresses.for_target))
 
         auth_tasks = await enter(open_supervisor())
         credentials = Credentials(settings, auth_tasks, oauth_pool)
@@ -82,9 +90,10 @@ async def open_bridge(settings: Settings, person: Person | None = None) -> Async
         catalog = Catalog(negotiation, await enter(open_supervisor()))
 
         follow_ups = InputRounds(catalog if sign_in is None else FollowUpGate(catalog, sign_in))
-        beneath = Beneath(catalog, follow_ups, negotiation, gateway, download_pool, target_pool)
+        network = Network(gateway, addresses, download_pool, target_pool)
         dispatchers = Dispatchers(catalog, Registry(settings.rules_file))  # Nothing is served yet, so it may block.
-        files = await enter(open_files_layer(beneath, settings, dispatchers.registry))
+        files = Files(settings, dispatchers, follow_ups, negotiation, network, await enter(open_supervisor()), folder)
+        stack.callback(files.deferred.close)
         peer: Peer = files
         if settings.filters_tools:
             peer = ToolFilter(peer, settings, dispatchers, READ_FILE_TOOL)
@@ -92,7 +101,7 @@ async def open_bridge(settings: Settings, person: Person | None = None) -> Async
             last_opening = LastOpening(env.state_dir, credentials.authorizer.account)
             peer = SignInGate(peer, settings, sign_in, last_opening, auth_tasks)
         peer = ClientEra(peer, gateway_era, await enter(open_supervisor()))
-        yield Bridge(peer, gateway, transport, gateway_era, files)
+        yield Bridge(peer, gateway, transport, gateway_era, files, dispatchers)
 
 
 async def serve(settings: Settings) -> None:

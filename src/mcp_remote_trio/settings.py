@@ -173,8 +173,6 @@ class Settings:
     allow_dirs: tuple[Path, ...] = ()
     # The folder of the terminal that a command was typed in. Relative paths start there, wherever it is.
     terminal_folder: Path | None = None
-    # Where `call` is to put the result's file.
-    output: Path | None = None
     headers: tuple[str, ...] = attrs.field(default=(), repr=False)
     header_file: Path | None = None
     header_command: str | None = attrs.field(default=None, repr=False)

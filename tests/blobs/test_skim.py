@@ -6,7 +6,7 @@ import pytest
 
 from mcp_remote_trio.blobs import skim, unparsed
 from mcp_remote_trio.blobs.codec import encode
-from mcp_remote_trio.blobs.unparsed import Unparsed, is_same_json, pieces_of_string
+from mcp_remote_trio.blobs.unparsed import Unparsed, pieces_of_string
 
 from ..support.fuzzing import cases, damage
 from .test_fuzz import random_json
@@ -75,11 +75,3 @@ def test_a_string_is_cut_between_its_characters():
     for rng in cases(500):
         text = "".join(rng.choices(["😀", ", ", "\\", '"', "é", "\n", "abc"], k=rng.randrange(30)))
         assert "".join(pieces_of_string(json.dumps(text, ensure_ascii=rng.random() < 0.5).encode())) == text
-
-
-def test_only_the_same_value_is_taken_for_the_same():
-    assert is_same_json(json.dumps({"a": ["é😀", 1.5]}, indent=2).encode(), '{"a": ["é😀",1.5]}'.encode())
-    for rng in cases(3000):
-        first, second = ("".join(rng.choices(["é", "\\", "u00e9", " ", "😀"], k=rng.randrange(4))) for _ in range(2))
-        if is_same_json(json.dumps([first]).encode(), json.dumps([second], ensure_ascii=False).encode()):
-            assert first == second

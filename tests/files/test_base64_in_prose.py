@@ -9,7 +9,7 @@ import pytest
 
 from mcp_remote_trio.blobs.decoding import decode_base64
 from mcp_remote_trio.files.downloads.base64_runs import Run, run_at
-from mcp_remote_trio.files.downloads.endings import is_surely_whole
+from mcp_remote_trio.files.media import ends_as_its_format_does
 
 from ..support import samples
 from ..support.samples import b64
@@ -89,17 +89,22 @@ REAL_FILES = {kind: samples.picture(60, 60, kind) for kind in ("PNG", "JPEG", "G
 REAL_FILES |= {"PDF": samples.pdf("Words"), "workbook": samples.workbook(first=[[1]]), "SVG": SVG}
 
 
+def ends_well(content):
+    decoded = decode_base64(b64(content))
+    return ends_as_its_format_does(decoded.head, decoded.tail, decoded.size)
+
+
 @pytest.mark.parametrize("kind", REAL_FILES)
 def test_only_all_of_a_file_ends_as_it_should(kind):
     content = REAL_FILES[kind].rstrip(b"\n") if kind == "PDF" else REAL_FILES[kind]
-    sizes = [size for size in range(len(content) + 1) if is_surely_whole(decode_base64(b64(content[:size])))]
+    sizes = [size for size in range(len(content) + 1) if ends_well(content[:size])]
     assert sizes == [len(content)]
 
 
 def test_a_zip_may_end_with_a_comment():
     commit = b"0123456789" * 4  # As `git archive` writes.
     content = samples.archive(a="text")[:-2] + len(commit).to_bytes(2, "little") + commit
-    assert is_surely_whole(decode_base64(b64(content)))
+    assert ends_well(content)
 
 
 async def test_a_word_for_a_cut_inside_a_name_is_no_sign(world):

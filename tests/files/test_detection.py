@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 
 from mcp_remote_trio.errors import FileError
-from mcp_remote_trio.files.uploads.arguments import may_name_files, plan_uploads
 from mcp_remote_trio.files.uploads.input_schema import with_paths
+from mcp_remote_trio.files.uploads.plan import may_name_files, plan_uploads
 from mcp_remote_trio.files.uploads.walk import find_file_parameters, may_offer_paths
 from mcp_remote_trio.protocol import schemas
 from mcp_remote_trio.tools.rules import NO_RULES, Form
@@ -39,7 +39,8 @@ def show(properties, **rest):
 
 def plan(tool, arguments):
     assert may_name_files(arguments)
-    return plan_uploads(arguments, parameters_of(tool))
+    planned = plan_uploads(arguments, parameters_of(tool))
+    return planned.arguments, planned.uploads
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,7 @@ def test_another_branchs_text_stays_text():
 def test_a_docstring_may_list_the_keys_of_an_item():
     description = "Args:\n  attachments: Dicts with keys: filename, content (base64)"
     tool = tool_with({"attachments": {"type": "array", "items": {"type": "object"}}}, description)
-    assert plan(tool, {"attachments": [{"content_path": "/a"}]})[1][0].key == "content"
+    assert plan(tool, {"attachments": [{"content_path": "/a"}]})[1][0].place[-1] == "content"
 
 
 def test_a_field_that_only_prose_names_gets_a_path_and_its_object_stays_open():
@@ -193,7 +194,7 @@ def test_a_field_that_only_prose_names_gets_a_path_and_its_object_stays_open():
     item = with_paths(tool, parameters_of(tool))["inputSchema"]["properties"]["files"]["items"]
     assert (list(item["properties"]), item["additionalProperties"]) == (["data_path"], True)
     _, [upload] = plan(tool, {"files": [{"data_path": "/a"}]})
-    assert (upload.key, upload.siblings.always_filled) == ("data", ["filename", "mime_type"])
+    assert (upload.place[-1], upload.siblings.always_filled) == ("data", ["filename", "mime_type"])
 
 
 def test_a_description_that_asks_for_base64_names_the_path():
@@ -219,7 +220,7 @@ def test_references_are_followed_even_in_a_cycle():
     properties = {"tree": {"anyOf": [node, {"type": "null"}]}, "far": {"$ref": "https://schemas.example/a"}}
     assert show(properties, **{"$defs": definitions})["$defs"]["Node"]["required"] == ["dataPath"]
     _, [upload] = plan(tool_with(properties, **{"$defs": definitions}), {"tree": {"children": [{"dataPath": "/a"}]}})
-    assert (upload.key, upload.siblings.name) == ("dataBase64", "fileName")
+    assert (upload.place[-1], upload.siblings.name) == ("dataBase64", "fileName")
 
 
 def test_with_two_files_a_sibling_goes_with_its_prefix():

@@ -8,9 +8,8 @@ import sys
 
 import pytest
 
-from mcp_remote_trio.files.downloads.candidates import FileInfo
 from mcp_remote_trio.files.downloads.folder import DownloadFolder
-from mcp_remote_trio.files.downloads.names import choose_name
+from mcp_remote_trio.files.downloads.names import FileInfo, choose_name
 from mcp_remote_trio.files.saved_files import SavedFiles
 
 from ..support import samples
@@ -18,7 +17,7 @@ from ..support.client import text_of
 from ..support.gateway import arcade_result
 from ..support.samples import b64
 from . import test_chunks
-from .test_results import result_of, sample
+from .test_results import result_of, sample, stand_in_in
 
 PDF, CSV = samples.pdf("Words"), b"fruit,count\npears,12\nplums,7\n"
 MP3 = b"\xff\xfb\x90\x64" + random.Random(0).randbytes(900)
@@ -96,7 +95,7 @@ async def test_the_size_of_a_message_never_changes_a_verdict(world, size, spelli
     gateway.intercept = reply_with_escaped_slashes
     result = await (await world.connect(gateway)).call("echo")
     assert world.saved() == {"echo.png": content}
-    expected = f"See {world.downloads / 'echo.png'}{after}"
+    expected = f"See {stand_in_in(result['structuredContent']['note'], world.downloads / 'echo.png')}{after}"
     assert result["structuredContent"]["note"] == json.loads(result["content"][0]["text"])["note"] == expected
 
 
@@ -256,7 +255,8 @@ async def test_a_copy_that_the_user_has_changed_is_not_given_again(world):
 async def test_one_data_uri_30_000_times_is_one_file(world):
     uri = f"data:image/png;base64,{b64(sample('png', 800))}"
     result = await result_of(world, text_result(f"![]({uri}) " * 30_000), raw=True)
-    assert result["content"][0]["text"] == f"![]({world.downloads / 'tool.png'}) " * 30_000
+    text = result["content"][0]["text"]
+    assert text == f"![]({stand_in_in(text, world.downloads / 'tool.png')}) " * 30_000
 
 
 def test_a_free_name_among_many_namesakes_takes_few_looks(tmp_path, monkeypatch):

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from mcp_remote_trio.files.downloads import partial
-from mcp_remote_trio.files.downloads.candidates import FileInfo
 from mcp_remote_trio.files.downloads.folder import DownloadFolder
+from mcp_remote_trio.files.downloads.names import FileInfo
 from mcp_remote_trio.files.downloads.quarantine import mark_as_downloaded
 from mcp_remote_trio.files.saved_files import SavedFiles
 

@@ -15,10 +15,11 @@ import pytest
 import trio
 from PIL import Image
 
+from mcp_remote_trio.blobs.decoding import Spelling
 from mcp_remote_trio.errors import FileError
 from mcp_remote_trio.files.reader import sandbox
 from mcp_remote_trio.files.reader.pages import Section, paginate
-from mcp_remote_trio.files.saved_files import SavedFiles, SavedRecord
+from mcp_remote_trio.files.saved_files import Origin, SavedFiles, SavedRecord
 from mcp_remote_trio.open_files import OpenFiles
 
 from ..support import samples
@@ -241,14 +242,24 @@ async def test_it_is_listed_once_however_many_pages_there_are(session):
     assert [tool["name"] for tool in second["tools"]] == ["other"]
 
 
-def test_the_released_record_of_saved_files_opens(tmp_path):
+def saved_files_from(sample, tmp_path):
     (folder := tmp_path / "saved").mkdir()
-    for name, entry in json.loads(Path(__file__).with_name("saved-files-v1.json").read_text()).items():
+    for name, entry in json.loads(Path(__file__).with_name(sample).read_text()).items():
         (folder / name).write_text(json.dumps(entry))
-    record = SavedFiles(tmp_path).find_twin(PurePosixPath("/downloads/a.png"), 5, b"words")
+    return SavedFiles(tmp_path)
+
+
+@pytest.mark.parametrize("sample", ["saved-files-v1.json", "saved-files-v2.json"])
+def test_each_released_record_of_saved_files_opens(tmp_path, sample):
+    record = saved_files_from(sample, tmp_path).find_twin(PurePosixPath("/downloads/a.png"), 5, b"words")
     assert record.path == "/downloads/a-2.png"
-    assert record.data_uri_prefix == "data:image/png;base64,"
+    assert record.origins == (Origin(Origin.IN_TEXT, Spelling("data:image/png;base64,")),)
     assert (record.inode, record.modified_ns) == (7, 1_700_000_000_000_000_000)
+
+
+def test_a_released_stand_in_is_found(tmp_path):
+    stand_in = saved_files_from("saved-files-v2.json", tmp_path).find_stand_in("700b218d8c82")
+    assert str(stand_in) == "/downloads/a-2.png#embedded-700b218d8c82"
 
 
 def test_with_no_state_folder_a_file_is_still_known_until_the_process_ends(tmp_path):

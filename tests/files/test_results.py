@@ -16,6 +16,7 @@ from ..support.platforms import needs_symlinks
 
 CASES = json.loads(Path(__file__).with_name("results.json").read_text())
 HEADS = {"pdf": b"%PDF-1.4\n", "png": b"\x89PNG\r\n\x1a\n", "xlsx": b"PK\x03\x04", "txt": b"words\n", "html": b"<html>"}
+ENDINGS = {"pdf": b"%%EOF\n", "png": b"IEND\xaeB`\x82", "xlsx": b"PK\x05\x06" + bytes(18)}
 TYPES = {"pdf": "application/pdf", "png": "image/png", "html": "text/html"}
 
 
@@ -24,7 +25,13 @@ def b64(content):
 
 
 def sample(kind, size):
-    return HEADS[kind] + (b"text " * (size // 5) if kind == "txt" else random.Random(kind).randbytes(size))
+    ending = ENDINGS.get(kind, b"")
+    body = b"text " * (size // 5) if kind == "txt" else random.Random(kind).randbytes(size - len(ending))
+    return HEADS[kind] + body + ending
+
+
+def stand_in_in(text, path):
+    return re.search(rf"{re.escape(str(path))}#embedded-[0-9a-f]{{12}}", text)[0]
 
 
 async def result_of(world, payload, raw=False, tool="tool", **env):
@@ -121,7 +128,8 @@ async def test_prose_around_a_data_uri_survives(world, size):
     result = await result_of(world, f"One: data:image/png;base64,{b64(content)}\nNext line.")
     [path] = world.downloads.iterdir()
     assert path.read_bytes() == content
-    assert result["structuredContent"]["result"] == result["content"][0]["text"] == f"One: {path}\nNext line."
+    text = result["structuredContent"]["result"]
+    assert text == result["content"][0]["text"] == f"One: {stand_in_in(text, path)}\nNext line."
 
 
 async def test_native_blocks(world):

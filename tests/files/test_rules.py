@@ -7,25 +7,15 @@ import uuid
 import jsonschema
 import pytest
 
-from mcp_remote_trio.files.downloads.finding import find_files
-from mcp_remote_trio.files.downloads.output_schema import relax
-from mcp_remote_trio.files.downloads.purpose import purpose_of
-from mcp_remote_trio.files.downloads.tool_result import ToolCall
-from mcp_remote_trio.net.urls import Url
-from mcp_remote_trio.settings import Environment
-from mcp_remote_trio.tools.rules import NO_RULES
+from mcp_remote_trio.files.output_schema import loosened
 
 from ..support.client import text_of
 from ..support.gateway import Refuse, arcade_result
+from ..support.plans import links_in
 from .test_results import b64, result_of, sample
 
 URL = "https://files.example/a"
 PDF, PNG = sample("pdf", 500), sample("png", 500)
-
-
-def links_in(tool, result):
-    call = ToolCall(tool, {}, purpose_of(tool), NO_RULES, Url.parse("https://gateway.example/mcp"))
-    return {link.url for link in find_files(call, result, Environment()).links}
 
 
 @pytest.mark.parametrize(
@@ -99,7 +89,7 @@ def test_a_rewritten_result_fits_the_relaxed_schema(schema):
     result = {"download_url": URL, "download_url_local_path": "/a", "content": "/a", "document": "/a"}
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(result, schema)
-    jsonschema.validate(result, relax(schema, NO_RULES))
+    jsonschema.validate(result, loosened(schema))
 
 
 async def test_text_that_happens_to_decode_is_left(world):

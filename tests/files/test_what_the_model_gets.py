@@ -223,7 +223,7 @@ async def test_only_what_was_taken_out_of_a_document_is_put_back(world, wiki):
     wiki.add_tool("get_file", lambda call: {"filename": "b.pdf", "content": b64(PDF)})
     client = await world.connect(wiki)
     await client.call("get_file")
-    [taken_out] = re.findall(r"\((.*)\)", await read_page(client))
+    [taken_out] = re.findall(r"\((.*)#", await read_page(client))
     others = [world.downloads / "b.pdf", world.file("Downloads/arcade/mine.png", PNG), f"{taken_out}.bak"]
     body = " ".join(f"![]({path})" for path in others)
     await client.call("update_page", body=body)

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from mcp_remote_trio.errors import FileError
-from mcp_remote_trio.files.downloads.candidates import FileInfo
 from mcp_remote_trio.files.downloads.folder import DownloadFolder
-from mcp_remote_trio.files.downloads.names import choose_name
+from mcp_remote_trio.files.downloads.names import FileInfo, choose_name
 from mcp_remote_trio.files.downloads.partial import PartialFile
 from mcp_remote_trio.files.saved_files import SavedFiles
 

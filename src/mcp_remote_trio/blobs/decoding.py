@@ -4,6 +4,7 @@ Standard and URL-safe alphabets, padded or not, wrapped or not. Anything else is
 """
 
 import binascii
+import functools
 import hashlib
 import re
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from .disk import Span
 from .text import Text
 
 HEAD_BYTES = 8192
-_TAIL_BYTES = 128
+_TAIL_BYTES = 1024
 _WIDEST_WRAP = 1024
 # Base64 is written in groups of four characters, each for three bytes.
 _GROUP = 4
@@ -26,6 +27,32 @@ _SHORT_ESCAPES = ((b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\/", b"/"))
 
 
 @attrs.frozen
+class Spelling:
+    """How some bytes were written as base64. It is all that is needed to write them the same way again."""
+
+    # All of a `data:` URI that came before the base64.
+    prefix: str = ""
+    is_url_safe: bool = False
+    lacks_padding: bool = False
+    # Zero if it is all on one line.
+    line_width: int = 0
+    line_break: str = "\n"
+    final_line_breaks: int = 0
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether what follows the prefix is standard base64, on one line."""
+        return self == Spelling(self.prefix)
+
+    def spell(self, data: bytes) -> str:
+        text = pybase64.b64encode(data, altchars=b"-_" if self.is_url_safe else None).decode()
+        text = text.rstrip("=") if self.lacks_padding else text
+        if width := self.line_width:
+            text = self.line_break.join(text[start : start + width] for start in range(0, len(text), width))
+        return self.prefix + text + self.line_break * self.final_line_breaks
+
+
+@attrs.frozen
 class Decoded:
     """Bytes that a string has been checked to hold."""
 
@@ -33,24 +60,21 @@ class Decoded:
     size: int
     head: bytes
     tail: bytes
+    spelling: Spelling
 
     def blocks(self) -> Iterator[bytes]:
-        for piece in _decode(self.text):
+        for piece in _decode(self.text, _Decoder()):
             if isinstance(piece, bytes):
                 yield piece
             else:
                 yield from piece.blocks()
 
-    def same_bytes(self, other: "Decoded") -> bool:
-        if self.size != other.size or self.head != other.head:
-            return False
-        return self.text == other.text or self._digest() == other._digest()
-
-    def _digest(self) -> bytes:
+    @functools.cached_property
+    def sha256(self) -> str:
         digest = hashlib.sha256()
         for block in self.blocks():
             digest.update(block)
-        return digest.digest()
+        return digest.hexdigest()
 
 
 def decode_base64(text: Text) -> Decoded | None:
@@ -58,8 +82,9 @@ def decode_base64(text: Text) -> Decoded | None:
     size = 0
     head = b""
     tail = b""
+    decoder = _Decoder()
     try:
-        for piece in _decode(text):
+        for piece in _decode(text, decoder):
             wanted = HEAD_BYTES - len(head)
             if isinstance(piece, bytes):
                 size += len(piece)
@@ -73,12 +98,11 @@ def decode_base64(text: Text) -> Decoded | None:
             tail = tail[-_TAIL_BYTES:]
     except binascii.Error:
         return None
-    return Decoded(text, size, head, tail)
+    return Decoded(text, size, head, tail, decoder.spelling)
 
 
-def _decode(text: Text) -> Iterator[bytes | Span]:
+def _decode(text: Text, decoder: "_Decoder") -> Iterator[bytes | Span]:
     """A span whose file holds decoded bytes already is passed on unread, where that is possible."""
-    decoder = _Decoder()
     parts = (text,) if isinstance(text, str) else text.parts
     for part in parts:
         if isinstance(part, str):
@@ -133,6 +157,20 @@ class _Decoder:
         self._line_breaks = 0
         # Those of them that no character has followed yet.
         self._trailing_line_breaks = 0
+        self._is_url_safe = False
+        self._has_carriage_returns = False
+
+    @property
+    def spelling(self) -> Spelling:
+        """How the text was written. Ask only once all of it has been fed."""
+        is_wrapped = self._line_breaks > self._trailing_line_breaks
+        return Spelling(
+            is_url_safe=self._is_url_safe,
+            lacks_padding=bool(self._held) and b"=" not in self._held,
+            line_width=(self._first_line_width or 0) if is_wrapped else 0,
+            line_break="\r\n" if self._has_carriage_returns else "\n",
+            final_line_breaks=self._trailing_line_breaks,
+        )
 
     @property
     def is_between_groups(self) -> bool:
@@ -144,6 +182,8 @@ class _Decoder:
         self._trailing_line_breaks = 0
 
     def feed(self, text: bytes) -> bytes:
+        self._is_url_safe |= b"-" in text or b"_" in text
+        self._has_carriage_returns |= b"\r" in text
         text = text.translate(_TO_STANDARD, delete=b"\r")
         text = self._held + self._unwrap(text)
         # Only `finish` may see padding, since it is valid only at the very end.

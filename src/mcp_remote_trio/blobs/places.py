@@ -18,6 +18,7 @@ from .codec import dumps, loads
 from .text import LongText, Text, start_of
 
 _JSON_START = re.compile(r"\s*[\[{]")
+_INDENTED_JSON = re.compile(r"\s*[\[{]\r?\n( {1,8})")
 _JSON_ON_ITS_OWN_LINE = re.compile(r"^[ \t]*(?=[\[{])", re.M)
 # A text with more lines that start like JSON and are none is searched no further, since each try may be long.
 _MAX_FALSE_STARTS = 50
@@ -79,7 +80,13 @@ def json_in_prose(text: str) -> InnerJson:
 
 
 def _indent_of(source: str) -> int | None:
-    return 2 if "\n" in source[:3] else None
+    indented = _INDENTED_JSON.match(source)
+    return len(indented[1]) if indented else None
+
+
+def depth_of(place: Place) -> int:
+    """Return how many times the value at this place is JSON inside a string, and so is escaped once more."""
+    return sum(isinstance(step, InnerJson) for step in place)
 
 
 def set_to(place: Place, value: Json) -> Change:

@@ -5,9 +5,6 @@ that `is_relayed`. msgspec is imported where it is used, since most bridges see 
 """
 
 import abc
-import functools
-import itertools
-import json
 import re
 from collections.abc import Iterator
 
@@ -15,11 +12,6 @@ from collections.abc import Iterator
 WINDOW_BYTES = 64 * 1024
 # Neither is ever part of an escape or of another character.
 _SAFE_CUT = re.compile(rb"[ ,]")
-# One character beyond ASCII, which may take a surrogate pair.
-_WIDE_ESCAPES = re.compile(rb"\\u(?!00[0-7])[0-9a-fA-F]{4}(?:\\u[dD][c-fC-F][0-9a-fA-F]{2})?")
-# A comparison is one step, so more would hold up the event loop, or cost more than it saves.
-_MOST_BYTES_COMPARED = 8 * 2**20
-_MOST_ESCAPES_UNDONE = 10_000
 
 
 class Verbatim(abc.ABC):
@@ -42,51 +34,6 @@ class Unparsed(Verbatim):
 def slices_of(source: bytes | memoryview, size: int) -> Iterator[bytes]:
     for start in range(0, len(source), size):
         yield bytes(source[start : start + size])
-
-
-def members_of(source: bytes | bytearray | memoryview) -> dict[str, memoryview] | None:
-    """The source of each value of an object. None if it is no object that msgspec reads."""
-    import msgspec
-
-    try:
-        members = msgspec.json.decode(source, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
-    return {key: memoryview(value) for key, value in members.items()}
-
-
-def is_same_json(first: bytes | bytearray | memoryview, second: bytes | memoryview) -> bool:
-    """True only if they differ in no more than spacing, and in whether the first escapes what is not ASCII."""
-    import msgspec
-
-    if max(len(first), len(second)) > _MOST_BYTES_COMPARED:
-        return False
-    try:
-        compact = msgspec.json.format(first, indent=-1)
-        return _spells(compact, bytes(second)) or _spells(compact, msgspec.json.format(second, indent=-1))
-    except (msgspec.DecodeError, RecursionError):
-        return False
-
-
-def _spells(escaped: bytes, plain: bytes) -> bool:
-    """Piece by piece, so that no further copy is made."""
-    if escaped == plain:
-        return True
-    view = memoryview(escaped)
-    start = position = 0
-    for escapes in itertools.islice(_WIDE_ESCAPES.finditer(escaped), _MOST_ESCAPES_UNDONE):
-        for piece in (view[start : escapes.start()], _unescaped(escapes[0])):
-            if not plain.startswith(piece, position):
-                return False
-            position += len(piece)
-        start = escapes.end()
-    return len(plain) - position == len(escaped) - start and plain.endswith(view[start:])
-
-
-@functools.lru_cache(maxsize=256)
-def _unescaped(escapes: bytes) -> bytes:
-    text: str = json.loads(b'"%s"' % escapes)
-    return text.encode(errors="backslashreplace")
 
 
 def pieces_of_string(source: bytes | memoryview) -> Iterator[str]:

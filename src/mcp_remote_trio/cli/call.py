@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,13 +14,14 @@ import trio
 from .. import NAME
 from ..blobs.codec import dumps, encode
 from ..errors import BridgeError, ConfigError, FileError, RpcError
-from ..files.downloads.candidates import FileInfo
-from ..files.downloads.folder import DownloadFolder
+from ..files.downloads.folder import DownloadFolder, Saved
+from ..files.downloads.names import FileInfo
 from ..files.downloads.partial import PartialFile
+from ..files.saved_files import SavedFiles, SavedRecord
 from ..open_files import OpenFiles
 from ..protocol.messages import CALL_TOOL, JsonObject, Request, as_list, as_object, object_at
 from ..settings import Settings, absolute_path
-from ..system import explain
+from ..system import despite_other_readers, explain
 from ..text import canonical_name, excerpt, human_size, nearest
 from ..transports.descriptors import Descriptor
 from .arguments import parse_json_arguments, parse_pairs
@@ -29,25 +31,55 @@ from .terminal import show, show_json, tell, whole_text
 from .transfer_bar import TransferBar
 
 
+class _TerminalFolder(DownloadFolder):
+    """Notes how a result's files fared, and moves the first of them to `--output`."""
+
+    def __init__(self, settings: Settings, output: Path | None) -> None:
+        super().__init__(output.parent if output else settings.env.download_dir, SavedFiles(settings.env.state_dir))
+        self.output = output
+        self.has_files = False
+        self.has_failed = False
+
+    def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
+        """A file that may yet be moved to the output must be a new one of our own."""
+        return None if self.output else super().find_twin(first_choice, size, head)
+
+    async def settle(self, files: list[Saved], has_failed: bool) -> None:
+        """The output replaces a file of the user's, so only a whole file from a call that went well goes there."""
+        self.has_files = bool(files)
+        self.has_failed = has_failed or (self.output is not None and any(file.is_part for file in files[:1]))
+        if self.output is not None and files and not self.has_failed:
+            await trio.to_thread.run_sync(_move, files[0], self.output)
+
+
+def _move(saved: Saved, output: Path) -> None:
+    """Replace the output with a saved file, and keep the output's permissions."""
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(output, saved.path)
+        despite_other_readers(lambda: saved.path.replace(output))
+    except OSError as error:
+        raise FileError(f"Could not move {saved.path} to {output}: {explain(error)}") from None
+    saved.path = output
+
+
 async def call(options: argparse.Namespace) -> int:
     settings = read_settings(options, read_environment(options))
     # The limit on a result's size is for clients. A terminal or a pipe takes any.
     settings = attrs.evolve(settings, env=attrs.evolve(settings.env, max_result_bytes=sys.maxsize))
-    if options.output:
-        settings = await trio.to_thread.run_sync(_with_output, settings, options.output)
+    output = await trio.to_thread.run_sync(_checked_output, options.output) if options.output else None
+    folder = _TerminalFolder(settings, output)
     as_json = await _arguments_as_json(options.arguments)
     with OpenFiles() as files:
-        async with connect(settings) as client:
+        async with connect(settings, folder) as client:
             tool = _find(options.tool, await client.tools(), settings)
             schema = as_object(tool.get("inputSchema"))
             arguments = parse_pairs(options.arguments, schema) if as_json is None else as_json
-            calls = await client.bridge.files.tool_calls()
             result = await _call(client, tool["name"], arguments, files)
-        report = calls.last_report
-        has_failed = bool(result.get("isError")) or report.has_failed
-        is_text_wanted = settings.output is not None and not report.files and not has_failed
+        has_failed = bool(result.get("isError")) or folder.has_failed
+        is_text_wanted = output is not None and not folder.has_files and not has_failed
         if is_text_wanted:
-            await _save_text(result, calls.latest_download_folder())
+            await _save_text(result, folder)
         if options.json:
             show_json(result)
         elif not is_text_wanted:
@@ -55,8 +87,8 @@ async def call(options: argparse.Namespace) -> int:
     return 1 if has_failed else 0
 
 
-def _with_output(settings: Settings, typed: str) -> Settings:
-    """It is checked now, since the tool may not be one to run twice."""
+def _checked_output(typed: str) -> Path:
+    """Check `--output` before the call, since the tool may not be one to run twice."""
     path = absolute_path(typed)
     try:
         if path.is_dir() or typed.endswith(("/", os.sep)):
@@ -67,7 +99,7 @@ def _with_output(settings: Settings, typed: str) -> Settings:
         raise ConfigError(f"--output cannot be used: {explain(error)}") from None
     output = Path(os.path.realpath(path))  # A link stays one.
     PartialFile(output.parent).discard()
-    return attrs.evolve(settings, output=output)
+    return output
 
 
 async def _save_text(result: JsonObject, folder: DownloadFolder) -> None:
@@ -80,7 +112,7 @@ async def _save_text(result: JsonObject, folder: DownloadFolder) -> None:
         content = encode(result.get("structuredContent", result), indent=2).whole()
     try:
         saved = await trio.to_thread.run_sync(folder.save, [content], FileInfo("result.txt"), "result")
-        await trio.to_thread.run_sync(folder.move_to_output, saved)
+        await folder.settle([saved], has_failed=False)
     except FileError:
         _show_result(result, show)  # The tool has run, so its result must not be lost.
         raise

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from .. import NAME, __version__
 from ..bridge import Bridge, open_bridge
 from ..errors import METHOD_NOT_FOUND, ConfigError, RpcError
+from ..files.downloads.folder import DownloadFolder
 from ..protocol.messages import (
     INITIALIZE,
     INITIALIZED,
@@ -64,10 +65,10 @@ class TerminalClient:
 
 
 @contextlib.asynccontextmanager
-async def connect(settings: Settings) -> AsyncIterator[TerminalClient]:
+async def connect(settings: Settings, folder: DownloadFolder | None = None) -> AsyncIterator[TerminalClient]:
     """Signs in if need be, but only when there is a person to do it."""
     person = TerminalPerson(settings) if sys.stderr.isatty() else None
-    async with open_bridge(settings, person) as bridge:
+    async with open_bridge(settings, person, folder) as bridge:
         client = TerminalClient(bridge)
         await client.initialize()
         yield client

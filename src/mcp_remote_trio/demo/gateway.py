@@ -6,7 +6,7 @@ import json
 import pybase64
 import trio
 
-from ..files.downloads.fetch_chunks import CHUNK_BYTES
+from ..files.downloads.chunks import CHUNK_BYTES
 from ..net.server import Incoming, Reply
 from ..protocol.messages import CALL_TOOL, INITIALIZE, LIST_TOOLS, JsonObject, text_block
 

@@ -1,4 +1,4 @@
-"""The record of what went where. Everything here blocks: use a thread.
+"""The record of what went where. `History` blocks, and `Ledger` calls it in a thread.
 
 It is `history.jsonl` in the state folder, with an `Entry` on each line, and "version": 1. When it
 is full it becomes `history.old.jsonl`, in place of the one before.
@@ -13,10 +13,13 @@ from pathlib import Path
 from typing import Literal
 
 import attrs
+import trio
 
 from ..errors import ConfigError
+from ..net.urls import Url
 from ..protocol.messages import as_object, without
 from ..system import explain, make_private
+from ..text import excerpt, human_size
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +27,7 @@ FORMAT_VERSION = 1
 MAX_FILE_BYTES = 512 * 1024
 # Several bridges may each have dozens of entries waiting, and a write on Windows can be slow.
 _LOCK_SECONDS = 10
+_LONGEST_TEXT = 1000
 
 # "undelivered" follows a "sent" whose call turned out not to reach the gateway.
 Event = Literal["sent", "hosted", "undelivered", "refused", "saved"]
@@ -89,3 +93,33 @@ class History:
             return []
         except OSError as error:
             raise ConfigError(f"Cannot read {path}: {explain(error)}") from None
+
+
+@attrs.frozen
+class Ledger:
+    """Notes the files of one call, in the log and in the history."""
+
+    _history: History
+    gateway: Url
+    tool: str
+
+    async def note(self, event: Event, files: list[tuple[str, int]]) -> None:
+        """Each file is its path and its size."""
+        if event != "saved":  # Saving has a line of its own.
+            for path, size in files:
+                log.info("%s: %s %s (%s) to %s", self.tool, event, path, human_size(size), self.gateway)
+        await self._add([self._entry(event, path, size=size) for path, size in files])
+
+    async def note_refusal(self, path: str, reason: str) -> None:
+        log.info("%s: refused to send to %s: %s", self.tool, self.gateway, reason)
+        await self._add([self._entry("refused", path, reason=excerpt(reason, _LONGEST_TEXT))])
+
+    def _entry(self, event: Event, path: str, size: int | None = None, reason: str | None = None) -> Entry:
+        tool = excerpt(self.tool)
+        return Entry(
+            event=event, gateway=str(self.gateway), tool=tool, path=path[:_LONGEST_TEXT], size=size, reason=reason
+        )
+
+    async def _add(self, entries: list[Entry]) -> None:
+        if entries:
+            await trio.to_thread.run_sync(self._history.add, entries)

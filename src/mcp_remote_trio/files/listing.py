@@ -2,23 +2,34 @@
 
 import functools
 import logging
+import re
 
 import attrs
 
+from ..blobs.places import with_changes
 from ..blobs.tool_list import rewrite_tools, with_tool_added
-from ..protocol.messages import Json, JsonObject, as_object, as_text
+from ..protocol.messages import JsonObject, as_text
 from ..settings import Environment
-from ..tools.rules import Registry
-from .downloads.apps import is_for_app_only
-from .downloads.descriptions import with_true_description
-from .extension.negotiation import Speaker
+from ..tools.dispatchers import names_of
+from ..tools.lookups import DescribedTool
+from ..tools.rules import Registry, ToolRules
+from .apps import is_for_app_only
+from .downloads.words import Purpose, purpose_of, wants_base64, words_of_tool
+from .output_schema import SAYS_BASE64, admits_anything, loosened
 from .reader.tool import READ_FILE_ENTRY, READ_FILE_TOOL
 from .uploads import markers
 from .uploads.input_schema import with_paths
+from .uploads.marks import ExtensionMode
 from .uploads.parameters import FileParameters
 from .uploads.walk import find_file_parameters, may_offer_paths, signs_of_file_parameters, takes_openai_files
 
 log = logging.getLogger(__name__)
+
+_RETURNS_BASE64 = re.compile(
+    r"\b(return|respon|result|output|download|retriev|yield)[^.]{0,150}base[ -]?64|base[ -]?64[^.]{0,80}\breturned",
+    re.I,
+)
+_PATH_NOTE = "Here a returned file is saved on the user's computer, and you get its path in place of base64."
 
 
 @attrs.frozen
@@ -26,15 +37,25 @@ class Listing:
     _env: Environment
     _registry: Registry
 
-    def show(self, listing: JsonObject, speaker: Speaker, is_first_page: bool) -> JsonObject:
+    def show(self, listing: JsonObject, mode: ExtensionMode, is_first_page: bool) -> JsonObject:
         signs = signs_of_file_parameters(self._env.is_hosting)  # They include the "64" of a promise of base64.
-        show_tool = functools.partial(self._show_tool, speaker=speaker)
+        show_tool = functools.partial(self._show_tool, mode=mode)
         shown: JsonObject = rewrite_tools(listing, show_tool, concerns=self._may_change, signs=signs)
         if not self._env.materialize or not is_first_page:
             return shown
         # The specification lets a client drop the instructions, which also say this.
         description = f"{READ_FILE_ENTRY['description']}\n\n{self._notice}"
         return with_tool_added(shown, READ_FILE_ENTRY | {"description": description})
+
+    def show_described(self, result: JsonObject, tools: list[DescribedTool]) -> JsonObject:
+        """Return a lookup's result, with each tool that it describes as a listing would show it."""
+        changes = []
+        for tool in tools:
+            rules = self._registry.rules_for_any(names_of(tool.names[0], tool.entry))
+            shown = self._shown(tool.entry, rules, ExtensionMode.OFF)
+            changes += tool.changes_to_show(shown) if shown is not tool.entry else []
+        shown_result: JsonObject = with_changes(result, changes)
+        return shown_result
 
     def with_instructions(self, opening: JsonObject) -> JsonObject:
         """For the result of `initialize` or `server/discover`. Claude Code shows no tool until it is searched for."""
@@ -43,45 +64,48 @@ class Listing:
             return opening
         return opening | {"instructions": f"{theirs}\n\n{self._notice}" if theirs else self._notice}
 
-    def file_parameters_of(self, tool: JsonObject, speaker: Speaker) -> FileParameters | None:
-        """`tool` is as the gateway lists it. None if it plainly has none."""
-        facts = self._registry.rules_for(as_text(tool.get("name")))
-        if is_for_app_only(tool) or not may_offer_paths(tool, facts, self._env.is_hosting):
+    def file_parameters_of(self, tool: JsonObject, rules: ToolRules, mode: ExtensionMode) -> FileParameters | None:
+        """Return None if the tool, as the gateway lists it, plainly has none."""
+        if is_for_app_only(tool) or not may_offer_paths(tool, rules, self._env.is_hosting):
             return None
-        return find_file_parameters(tool, facts, self._env.is_hosting, speaker)
+        return find_file_parameters(tool, rules, self._env.is_hosting, mode)
 
     @property
     def _notice(self) -> str:
         return markers.notice(self._env.is_hosting)
 
     def _may_change(self, head: JsonObject) -> bool:
-        """Whatever its description and its input schema say."""
+        """Return True if the tool's name, `_meta` or output schema may need it to be rewritten."""
         name = as_text(head.get("name"))
         is_known = name == READ_FILE_TOOL or self._registry.changes_listing_of(name)
-        return is_known or takes_openai_files(head) or not _admits_anything(head.get("outputSchema"))
+        return is_known or takes_openai_files(head) or not admits_anything(head.get("outputSchema"))
 
-    def _show_tool(self, tool: JsonObject, speaker: Speaker) -> JsonObject | None:
+    def _show_tool(self, tool: JsonObject, mode: ExtensionMode) -> JsonObject | None:
         # If the gateway is itself behind a bridge, its reader would shadow ours.
         if self._env.materialize and tool.get("name") == READ_FILE_TOOL:
             return None
+        return self._shown(tool, self._registry.rules_for(as_text(tool.get("name"))), mode)
+
+    def _shown(self, tool: JsonObject, rules: ToolRules, mode: ExtensionMode) -> JsonObject:
         if "_meta" in tool and is_for_app_only(tool):
             return tool
-        parameters = self.file_parameters_of(tool, speaker)
+        parameters = self.file_parameters_of(tool, rules, mode)
         if parameters is not None:
             for fault in parameters.faults:
                 log.error("%s", fault)
             tool = with_paths(tool, parameters)
-        if not self._env.materialize:
-            return tool
-        facts = self._registry.rules_for(as_text(tool.get("name")))
-        if not _admits_anything(tool.get("outputSchema")):
-            # It brings in every rule, which most listings need not wait for.
-            from .downloads.output_schema import relax
-
-            tool = tool | {"outputSchema": relax(tool["outputSchema"], facts)}
-        return with_true_description(tool, facts)
+        if self._env.materialize and not admits_anything(tool.get("outputSchema")):
+            tool = tool | {"outputSchema": loosened(tool["outputSchema"])}
+        if self._env.materialize and _promises_base64(tool, rules):
+            tool = tool | {"description": f"{tool['description'].rstrip()}\n\n{_PATH_NOTE}"}
+        return tool
 
 
-def _admits_anything(schema: Json) -> bool:
-    """As most of Arcade's output schemas do."""
-    return as_object(schema).keys() <= {"type", "title", "description"}
+def _promises_base64(tool: JsonObject, rules: ToolRules) -> bool:
+    """Return True if the description says that a file comes as base64, which is no longer so."""
+    name, description = as_text(tool.get("name")), as_text(tool.get("description"))
+    if "64" not in description or not SAYS_BASE64.search(description) or rules.returns_text or wants_base64(name):
+        return False
+    # A tool that only reads a file has nothing else to mean by the word.
+    only_reads = purpose_of(name) is Purpose.READS_FILE or "download" in words_of_tool(name)
+    return bool(rules.returns_bytes or only_reads or _RETURNS_BASE64.search(description))

@@ -40,6 +40,25 @@ _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]{1,50}/[a-z0-9.+_-]{1,100}")
 # Other than tab, line ends, form feed and the escape of a coloured log.
 _CONTROLS = re.compile("[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f\x7f]")
 _GLANCE_BYTES = 256
+# How files begin. One pattern is far quicker than `sniff`, and is tried on every long run of base64.
+_SIGNATURE = re.compile(
+    rb"""%PDF- | \x89PNG | \xff\xd8\xff | GIF8[79]a | RIFF | II\*\0 | MM\0\* | BM....\0{4} | 8BPS | <svg\b | \{\\rtf
+    | PK\x03\x04 | \xd0\xcf\x11\xe0 | \x1f\x8b\x08 | BZh[1-9] | \xfd7zXZ | \x28\xb5\x2f\xfd | 7z\xbc\xaf | Rar!
+    | ID3[\x02-\x04] | \xff[\xfb\xf3\xf2] | OggS | fLaC | ....ftyp | \x1a\x45\xdf\xa3 | SQLite\ f | wOF[F2] | \0asm
+    | PAR1 | glTF | .{257}ustar""",
+    re.VERBOSE | re.DOTALL,
+)
+# Gzip counts only without the flag which says that it holds a file's name.
+_BARE_COMPRESSION = re.compile(rb"\x1f\x8b\x08[\0-\x07]|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd")
+_ENDINGS = {
+    b"\x89PNG": re.compile(rb"IEND\xaeB`\x82"),
+    b"\xff\xd8\xff": re.compile(rb"\xff\xd9[\0\r\n]*\Z"),  # JPEG's end of image, and any padding.
+    b"GIF8": re.compile(rb"\0;\Z"),  # The end of the last block, and the trailer.
+    b"<svg": re.compile(rb"(</svg>|\A<svg[^<]*/>)\s*\Z"),
+    b"%PDF-": re.compile(rb"%%EOF[\s\0]*\Z"),
+    # The record that ends a zip's directory, and its comment. Office's files are zips.
+    b"PK\x03\x04": re.compile(rb"PK\x05\x06.{18}[\s -~]*\Z", re.DOTALL),
+}
 
 
 @functools.cache
@@ -66,6 +85,28 @@ def sniff(head: bytes) -> str | None:
     if kind is not None and (kind.extension in _CONVINCING or head.startswith(b"ID3")):
         return str(kind.mime)
     return None
+
+
+def has_signature(head: bytes) -> bool:
+    return bool(_SIGNATURE.match(head))
+
+
+def is_bare_compression(head: bytes) -> bool:
+    """Return True for compressed bytes that need not be a file, as a page cursor is not."""
+    return bool(_BARE_COMPRESSION.match(head))
+
+
+def ends_as_its_format_does(head: bytes, tail: bytes, size: int) -> bool | None:
+    """Return None if the format has no ending to go by."""
+    # These two state their size instead. WebP and WAV are RIFF files, which leave out their first eight bytes.
+    if head.startswith(b"RIFF"):
+        stated = 8 + int.from_bytes(head[4:8], "little")
+        return size >= stated if 44 < stated < 2**31 - 2**16 else None  # A recorder that streams states no real size.
+    if head.startswith(b"BM") and has_signature(head):
+        return size >= int.from_bytes(head[2:6], "little")
+    if head.startswith(b"<?xml") and b"<svg" in head:
+        head = b"<svg"
+    return next((bool(ending.search(tail)) for start, ending in _ENDINGS.items() if head.startswith(start)), None)
 
 
 def is_binary_type(media_type: str | None) -> bool:
@@ -141,6 +182,11 @@ def is_text(head: bytes) -> bool:
     """Whether it is Unicode text, beyond doubt."""
     text = _as_text(head)
     return bool(text) and "\ufffd" not in text
+
+
+def may_be_text(head: bytes) -> bool:
+    """Return False if it holds control characters, which text has in no encoding."""
+    return bool(_as_text(head))
 
 
 def is_legacy_text(head: bytes) -> bool:

@@ -12,6 +12,7 @@ from ..errors import FileError
 from ..protocol.messages import Json
 from ..text import excerpt
 from . import windows_paths
+from .saved_files import STAND_IN_ID
 
 LONGEST_PATH = 4096
 _WINDOWS = sys.platform == "win32"
@@ -56,8 +57,8 @@ def is_data_uri(value: Json) -> bool:
 
 
 def parse_path(given: str) -> Path:
-    """It may be relative."""
-    return Path(os.path.expanduser(plain_spelling(given, os.environ)))
+    """Return the path that a model means, which may be relative. A stand-in means its file."""
+    return Path(os.path.expanduser(plain_spelling(STAND_IN_ID.sub("", given), os.environ)))
 
 
 def plain_spelling(given: str, environ: Mapping[str, str], windows: bool = _WINDOWS) -> str:

@@ -1,10 +1,13 @@
 """The record of the files that we saved. Everything here blocks: use a thread.
 
 It is the folder `saved` in the state folder, with one small JSON file for each entry, so bridges
-need no lock. Format 1 has two kinds of entry, each named by a SHA-256:
+need no lock. Format 2 has three kinds of entry, each with "version": 2:
 
-    path-<hash of the path>.json                      a `SavedRecord`, with "version": 1
-    content-<hash of name, size and head>.json        {"version": 1, "path": ...}
+    path-<SHA-256 of the path>.json                   a `SavedRecord`
+    content-<SHA-256 of name, size and head>.json     {"path": ...}
+    embedded-<id of a stand-in>.json                  a `StandIn`
+
+Format 1 had no stand-ins, and its records had `data_uri_prefix` in place of `origins`.
 
 A record vouches for a file only while that is still the very file that we wrote.
 """
@@ -14,12 +17,15 @@ import hashlib
 import json
 import logging
 import os
+import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
+from typing import ClassVar
 
 import attrs
 
+from ..blobs.decoding import Spelling
 from ..blobs.disk import UserFile
 from ..errors import FileError
 from ..open_files import OpenFiles
@@ -28,20 +34,48 @@ from ..system import despite_other_readers, explain
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Enough for a file's type, its first lines, or all of a short text.
 HEAD_BYTES = 20 * 1024
-# Two for each file. The oldest are forgotten.
+# Two or three for each file. The oldest are forgotten.
 MAX_ENTRIES = 20_000
+STAND_IN_MARK = "#embedded-"
+STAND_IN_ID = re.compile(rf"{STAND_IN_MARK}([0-9a-f]{{12}})")
 _OPEN_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
 @attrs.frozen
-class TakenUri:
-    """What is needed to put a `data:` URI back. Its fields are described in `SavedRecord`."""
+class Origin:
+    """A place in a document that a file was taken out of, and how its bytes were written there."""
 
-    prefix: str
-    stood_in_prose: bool
+    IN_TEXT: ClassVar[str] = "(in text)"
+
+    # What `key_for` gives if the file was a whole value. Otherwise it is `IN_TEXT`.
+    key: str
+    spelling: Spelling
+
+    @staticmethod
+    def key_for(key: str, is_in_list: bool) -> str:
+        return f"{key}[]" if is_in_list else key
+
+
+@attrs.frozen
+class StandIn:
+    """What stands for a file inside a text: `/downloads/chart.png#embedded-3f9a0c41d2e7`.
+
+    Its id is made from the file's digest and spelling, so it can only ever mean those characters.
+    """
+
+    path: str
+    sha256: str
+    spelling: Spelling
+
+    @property
+    def id(self) -> str:
+        return _digest(json.dumps(attrs.astuple(self)).encode())[:12]
+
+    def __str__(self) -> str:
+        return f"{self.path}{STAND_IN_MARK}{self.id}"
 
 
 @attrs.frozen(kw_only=True)
@@ -53,10 +87,9 @@ class SavedRecord:
     size: int
     modified_ns: int
     head_sha256: str
-    # Set if we took it out of a document: all of its `data:` URI that came before the base64.
-    data_uri_prefix: str | None = None
-    # Whether that URI stood among words. An entry may lack it.
-    stood_in_prose: bool = True
+    # These two are set if we took it out of a document.
+    sha256: str | None = None
+    origins: tuple[Origin, ...] = ()
 
     @classmethod
     def of(cls, path: Path, status: os.stat_result, head: bytes, media_type: str) -> "SavedRecord":
@@ -69,13 +102,9 @@ class SavedRecord:
             head_sha256=_digest(head),
         )
 
-    def taken_from(self, uris: Sequence[TakenUri]) -> "SavedRecord":
-        """The same file may have been met in several places, now and before."""
-        if not uris:
-            return self
-        did_before = self.data_uri_prefix is not None and self.stood_in_prose
-        stood_in_prose = did_before or any(uri.stood_in_prose for uri in uris)
-        return attrs.evolve(self, data_uri_prefix=uris[0].prefix, stood_in_prose=stood_in_prose)
+    def taken_from(self, origins: Iterable[Origin], sha256: str | None) -> "SavedRecord":
+        """Return the record with more origins, the latest first. The same file may be met in several documents."""
+        return attrs.evolve(self, sha256=sha256 or self.sha256, origins=tuple(dict.fromkeys([*origins, *self.origins])))
 
     def describes(self, status: os.stat_result) -> bool:
         is_same = (status.st_ino, status.st_size, status.st_mtime_ns) == (self.inode, self.size, self.modified_ns)
@@ -92,11 +121,24 @@ class SavedFiles:
         """`first_choice` is the path that it would have had with no namesake."""
         self._write(_path_key(record.path), attrs.asdict(record))
         self._write(_content_key(first_choice, record.size, record.head_sha256), {"path": record.path})
+        for origin in record.origins:
+            if origin.key == Origin.IN_TEXT and record.sha256:
+                stand_in = StandIn(record.path, record.sha256, origin.spelling)
+                self._write(f"embedded-{stand_in.id}.json", attrs.asdict(stand_in))
 
     def find(self, path: str) -> SavedRecord | None:
+        entry = self._read(_path_key(path))
         try:
-            return SavedRecord(**self._read(_path_key(path)))
-        except TypeError:
+            origins = tuple(Origin(item["key"], Spelling(**item["spelling"])) for item in entry["origins"])
+            return SavedRecord(**without(entry, "origins"), origins=origins)
+        except (KeyError, TypeError):
+            return None
+
+    def find_stand_in(self, stand_in_id: str) -> StandIn | None:
+        entry = self._read(f"embedded-{stand_in_id}.json")
+        try:
+            return StandIn(entry["path"], entry["sha256"], Spelling(**entry["spelling"]))
+        except (KeyError, TypeError):
             return None
 
     def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
@@ -138,6 +180,8 @@ class SavedFiles:
             entry = as_object(json.loads((self._folder / key).read_bytes()))
         except (OSError, ValueError):
             return {}
+        if entry.get("version") == 1:
+            return _from_format_1(entry)
         return without(entry, "version") if entry.get("version") == FORMAT_VERSION else {}
 
     def _write(self, key: str, entry: JsonObject) -> None:
@@ -155,6 +199,12 @@ class SavedFiles:
                 temporary.unlink()
         else:
             self._unwritten.pop(key, None)
+
+
+def _from_format_1(entry: JsonObject) -> JsonObject:
+    prefix = entry.get("data_uri_prefix")
+    origins = [] if prefix is None else [{"key": Origin.IN_TEXT, "spelling": {"prefix": prefix}}]
+    return without(entry, "version", "data_uri_prefix", "stood_in_prose") | {"origins": origins}
 
 
 def _open_without_following(path: str, flags: int) -> int:

@@ -2,6 +2,8 @@
 
 import attrs
 
+from .. import NAME
+
 _MIB = 2**20
 # The JSON-RPC message around a result takes less than this.
 _ENVELOPE_BYTES = 4096
@@ -19,6 +21,8 @@ class ClientLimits:
     has_one_start: bool = False
     # It is known to end the connection at a longer line on stdout.
     max_line_bytes: int | None = None
+    # False if a person reads its results.
+    has_model: bool = True
 
     @property
     def max_result_bytes(self) -> int:
@@ -30,6 +34,8 @@ UNKNOWN_CLIENT = ClientLimits()
 
 # By `clientInfo.name`. docs/signing-in.md says how the time-outs were measured.
 _KNOWN = {
+    # The bridge's own terminal commands.
+    NAME: ClientLimits(has_model=False),
     # It never lists its tools again, so only a sign-in within the first listing gives it any.
     # Older versions allow the handshake only 10 s. The line limit was measured on 0.177.4.
     "codex-mcp-client": ClientLimits(first_lists_seconds=30, call_seconds=300, max_line_bytes=8 * _MIB),

@@ -122,5 +122,8 @@ def own_request(method: str, params: JsonObject, cause: Request) -> Request:
         meta[CAPABILITIES_KEY] = without_tasks(meta[CAPABILITIES_KEY])
     request = Request(method, params).with_meta(meta)
     return attrs.evolve(
-        request, client_capabilities=cause.client_capabilities, bridge_capabilities=cause.bridge_capabilities
+        request,
+        client=cause.client,
+        client_capabilities=cause.client_capabilities,
+        bridge_capabilities=cause.bridge_capabilities,
     )

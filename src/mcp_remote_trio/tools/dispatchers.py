@@ -27,7 +27,7 @@ from ..protocol.schemas import SchemaCursor, description_of, is_open
 from ..text import canonical_name, words
 from .catalog import Catalog
 from .lookups import DescribedTool, find_tools
-from .rules import ANY, NO_DISPATCHER, NO_RULES, Dispatcher, JsonPath, Registry, ToolRules, matches_any
+from .rules import ANY, NO_DISPATCHER, Dispatcher, JsonPath, Registry, ToolRules, matches_any
 
 # A larger result is data.
 MAX_LOOKUP_BYTES = 2 * 2**20
@@ -166,19 +166,17 @@ class Dispatchers:
         name = as_text(holder.get(name_key))
         tool = self._described.get(canonical_name(name)) or self.catalog.remembered(name)
         given = {key: found for key in dispatcher.argument_keys for found in _objects_at(holder, (key,), ())}
-        if (
-            dispatcher is not outer.rules.dispatcher and len(given) > 1
-        ):  # One of them holds the dispatcher's own options.
+        # Where the keys were only guessed, the other object holds the dispatcher's own options.
+        if dispatcher is not outer.rules.dispatcher and len(given) > 1:
             key = max(given, key=lambda key: _count_parameters_in(given[key][1], tool))
             given = {key: given[key]}
-        all_rules = map(self.registry.rules_for, names_of(name, tool))
         argument_keys = tuple(given) or dispatcher.argument_keys[:1]
         return ToolCall(
             name=name,
             arguments={key: value for _, part in given.values() for key, value in part.items()},
             parts={(*base, *place, *inner_place): part for inner_place, part in given.values()},
             tool=tool,
-            rules=next((rules for rules in all_rules if rules is not NO_RULES), NO_RULES),
+            rules=self.registry.rules_for_any(names_of(name, tool)),
             via=Dispatch(
                 outer=outer, holder=holder, holder_place=place, name_key=name_key, argument_keys=argument_keys
             ),

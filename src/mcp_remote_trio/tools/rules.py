@@ -124,6 +124,10 @@ class Registry:
         """Return True if a rule may change how the tool is listed. It is quick enough for a long listing."""
         return matches_any(tool, self._with_files)
 
+    def rules_for_any(self, names: list[str]) -> ToolRules:
+        """Return the rules for the first of a tool's names that has any."""
+        return next((rules for rules in map(self.rules_for, names) if rules is not NO_RULES), NO_RULES)
+
     def _rules_for(self, tool: str) -> ToolRules:
         name = canonical_name(tool)
         matching = [rules for key, rules in self._rows if _names(canonical_name(key), name)]

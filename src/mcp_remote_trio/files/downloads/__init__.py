@@ -1,10 +1,15 @@
-"""A tool returns a file, and the model gets a path. A guess may add, but never take away.
+"""A tool returns a file, and the model gets a path.
 
-`materialize` runs these steps on each result:
+1. `plan` decides which files a result holds or leads to. It asks `embedded`, `links` and `chunks`, which read
+   the result as `fields` lays it out. A plan is a list of `Download` values, each with its reason.
+2. `save` puts each one in the `folder`, and gives a `Saved` or a `NotSaved` for it.
+3. `render` makes a new result, with paths in place of the bytes.
 
-1. assemble: `fetch_chunks` completes a file of which the result is only the start.
-2. find: `tool_result` lays the result out, and each of the `rules` names candidates in it.
-3. save: `save_embedded`, `fetch_url` and `fetch_resource` put them in the `folder`.
-4. rewrite: `rewrite` puts paths in place of bytes, and `report` tells the model what was saved.
-5. `size_guard` saves a result that is still too large.
+The principles, which docs/files.md explains:
+
+- What is declared is believed: the user's rules, then ours, then the protocol.
+- Otherwise the bytes decide, and contrary evidence wins.
+- Fetching is an action, not a guess. A link that is left can be fetched later: see `held_links`.
+- What we take out of a document goes back exactly: see `uploads.put_back`.
+- Saving never costs the result its other fields or its URIs.
 """

@@ -132,7 +132,7 @@ def _has_source_spans(text: LongText) -> bool:
     return any(isinstance(part, Span) and not part.is_decoded for part in text.parts)
 
 
-def with_prose_in_memory(text: LongText, is_spelled_out: bool) -> Text:
+def with_prose_in_memory(text: LongText, depth: int) -> Text:
     """So that a string gets the same verdict in a large message as in a small one. It blocks.
 
     A spooled run of wrapped or escaped base64 also takes in any words that only line breaks part
@@ -145,10 +145,14 @@ def with_prose_in_memory(text: LongText, is_spelled_out: bool) -> Text:
     body = LongText((head.string[head.end() :], *rest)) if head else text
     if decode_base64(body) is not None:
         return text
-    # Its spans hold JSON source, which is escaped twice over inside a text block.
-    source = encode(dumps(text) if is_spelled_out else text).whole()
-    value: str = json.loads(source)
+    # Its spans hold JSON source, which is escaped once more for each `depth` of JSON inside a string.
+    spelled: Text = text
+    for _ in range(depth):
+        spelled = dumps(spelled)
+    value: str = json.loads(encode(spelled).whole())
     try:
-        return json.loads(value) if is_spelled_out else value
+        for _ in range(depth):
+            value = json.loads(value)
     except ValueError:  # JSON that a server wrote by hand, with raw line breaks in a string.
         return text
+    return value

@@ -3,10 +3,9 @@
 Everything here blocks: use a thread.
 """
 
-import contextlib
+import bisect
 import os
-import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import attrs
@@ -14,11 +13,10 @@ import attrs
 from ...blobs.disk import BLOCK_BYTES
 from ...errors import FileError
 from ...open_files import OpenFiles
-from ...system import despite_other_readers, explain
+from ...protocol.messages import JsonObject
 from ...text import human_size
-from ..saved_files import HEAD_BYTES, SavedFiles, SavedRecord, TakenUri
-from .candidates import FileInfo
-from .names import FileName, choose_name
+from ..saved_files import HEAD_BYTES, Origin, SavedFiles, SavedRecord
+from .names import FileInfo, FileName, choose_name
 from .partial import PartialFile
 
 
@@ -28,7 +26,12 @@ class Saved:
     size: int
     media_type: str
     head: bytes
+    # Set for a file that was taken out of a document.
+    sha256: str | None = None
     is_part: bool = False
+    lacks_ending: bool = False
+    # For a picture that is too large to show: the blocks that show it smaller.
+    preview: list[JsonObject] | None = None
 
     def __str__(self) -> str:
         return f"{self.path.name} ({human_size(self.size)}, {self.media_type}) to {self.path}"
@@ -39,51 +42,61 @@ class NotSaved:
     reason: str
     # Set if the file is short, so that its text can be given all the same.
     content: bytes | None = None
+    is_over_cap: bool = False
 
 
-@attrs.frozen
+SavedOrNot = Saved | NotSaved
+
+
 class DownloadFolder:
-    path: Path
-    saved_files: SavedFiles
-    # The name in this folder that a person has chosen for a result's first file.
-    output: Path | None = None
+    def __init__(self, path: Path, saved_files: SavedFiles) -> None:
+        self.path = path
+        self.saved_files = saved_files
 
-    def save(self, blocks: Iterable[bytes], info: FileInfo, fallback_name: str, uris: Sequence[TakenUri] = ()) -> Saved:
+    def save(
+        self,
+        blocks: Iterable[bytes],
+        info: FileInfo,
+        fallback_name: str,
+        origins: Iterable[Origin] = (),
+        sha256: str | None = None,
+    ) -> Saved:
         partial = PartialFile(self.path)
         try:
             partial.write(0, blocks)
-            return self.publish(partial, info, fallback_name, uris)
+            return self.publish(partial, info, fallback_name, origins, sha256)
         finally:
             partial.discard()
 
-    def publish(self, partial: PartialFile, info: FileInfo, fallback_name: str, uris: Sequence[TakenUri] = ()) -> Saved:
-        """The same bytes under the same name are saved once: an earlier copy's path is given again."""
+    def publish(
+        self,
+        partial: PartialFile,
+        info: FileInfo,
+        fallback_name: str,
+        origins: Iterable[Origin] = (),
+        sha256: str | None = None,
+    ) -> Saved:
+        """Give a complete file its name. If an earlier copy has the same name and bytes, return that one."""
         with partial.explained():
             size = partial.size
             head = partial.read(0, HEAD_BYTES)
             name = choose_name(info, fallback_name, head)
             first_choice = self.path / name.numbered(1)
-            # A file that may yet be moved to the output must be our own new one.
-            record = None if self.output else self.saved_files.find_twin(first_choice, size, head)
+            record = self.find_twin(first_choice, size, head)
             if record is None or not self._has_same_bytes(record, partial):
                 partial.quarantine()  # First, so that it is never seen unmarked.
-                path = self._claim_free_name(partial, name)
+                path = self._claim_free_name(partial, name, sha256)
+                earlier = self.saved_files.find(str(path))
                 record = SavedRecord.of(path, path.stat(), head, name.media_type)
-        self.saved_files.add(record.taken_from(uris), first_choice)
-        return Saved(Path(record.path), size, name.media_type, head)
+                record = record.taken_from(earlier.origins if earlier else (), None)
+        self.saved_files.add(record.taken_from(origins, sha256), first_choice)
+        return Saved(Path(record.path), size, name.media_type, head, sha256)
 
-    def move_to_output(self, saved: Saved) -> None:
-        """What has that name now is replaced, and its permissions stay."""
-        source, output = saved.path, self.output
-        if output is None or source == output:
-            return
-        try:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(output, source)
-            despite_other_readers(lambda: source.replace(output))
-        except OSError as error:
-            raise FileError(f"Could not move {source} to {output}: {explain(error)}") from None
-        saved.path = output
+    def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
+        return self.saved_files.find_twin(first_choice, size, head)
+
+    async def settle(self, files: list[Saved], has_failed: bool) -> None:
+        """Hear of a result's files, before their paths are written into it. A subclass may move them."""
 
     def _has_same_bytes(self, record: SavedRecord, partial: PartialFile) -> bool:
         try:
@@ -97,25 +110,24 @@ class DownloadFolder:
             return False
         return True
 
-    def _claim_free_name(self, partial: PartialFile, name: FileName) -> Path:
-        number = 1
+    def _claim_free_name(self, partial: PartialFile, name: FileName, sha256: str | None) -> Path:
+        def is_taken(number: int) -> bool:
+            """A path that stood for other bytes in a document stays taken, so that it never brings back these."""
+            path = self.path / name.numbered(number)
+            if os.path.lexists(path):
+                return True
+            earlier = self.saved_files.find(str(path))
+            return earlier is not None and bool(earlier.origins) and (sha256 is None or earlier.sha256 != sha256)
+
+        number = _free_number_after(0, is_taken)
         while not partial.claim(self.path / name.numbered(number)):
-            number = self._free_number_after(number, name)
+            number = _free_number_after(number, is_taken)
         return self.path / name.numbered(number)
 
-    def _free_number_after(self, taken: int, name: FileName) -> int:
-        """By doubling and then halving, so that 20,000 namesakes cost 30 looks."""
 
-        def is_taken(number: int) -> bool:
-            return os.path.lexists(self.path / name.numbered(number))
-
-        free = taken + 1
-        while is_taken(free):
-            taken, free = free, 2 * free
-        while free - taken > 1:
-            middle = (taken + free) // 2
-            if is_taken(middle):
-                taken = middle
-            else:
-                free = middle
-        return free
+def _free_number_after(taken: int, is_taken: Callable[[int], bool]) -> int:
+    """Search by doubling and then halving, so that 20,000 namesakes cost 30 looks."""
+    free = taken + 1
+    while is_taken(free):
+        taken, free = free, 2 * free
+    return taken + 1 + bisect.bisect(range(taken + 1, free), False, key=lambda number: not is_taken(number))

@@ -1,14 +1,15 @@
 """The name that a person would give a file, made harmless on any system. The first use blocks."""
 
+import contextlib
 import re
 from urllib.parse import unquote
 
 import attrs
 
+from ...net.headers import as_utf8
 from ...protocol.messages import JsonObject, as_text
 from ...text import squash, vocabulary
 from .. import media
-from .candidates import FileInfo
 
 PART_EXTENSION = ".part"
 _MAX_STEM_BYTES = 150
@@ -37,6 +38,16 @@ _NAME_ARGUMENTS = (
 )
 _STATED_NAME = re.compile(r"^\W*file ?name\W*:\W*?\s*[`\"']?([^\n`\"']{1,200}\.\w{1,10})\b", re.I | re.M)
 _WORD_WITH_EXTENSION = re.compile(r"(?<![\w./:-])[\w./-]{1,200}\.[A-Za-z][A-Za-z0-9]{1,4}\b")
+
+
+@attrs.frozen
+class FileInfo:
+    """What a result or a server says of a file."""
+
+    name: str | None = None
+    media_type: str | None = None
+    # True for a name from a URL, from prose or from the call's arguments, whose extension may be wrong.
+    is_name_borrowed: bool = False
 
 
 @attrs.frozen
@@ -131,6 +142,26 @@ def _name_in_uri(uri: str) -> str:
 
 def info_from_uri(uri: str, media_type: str | None) -> FileInfo:
     return FileInfo(_name_in_uri(uri) or None, media_type, is_name_borrowed=True)
+
+
+def served_name(content_disposition: str) -> str | None:
+    """Return the name in that header. `filename*` wins over `filename` (RFC 6266, section 4.3)."""
+    # These are slow to import.
+    from email.message import Message
+    from email.utils import collapse_rfc2231_value
+
+    headers = Message()
+    # The parser has no one error for a malformed header.
+    with contextlib.suppress(ValueError, TypeError):
+        headers["Content-Disposition"] = as_utf8(content_disposition)
+        parameters = headers.get_params([], header="content-disposition")
+        names = [value for key, value in parameters if key.lower() == "filename"]
+        for name in names:
+            if isinstance(name, tuple):  # That is how the parser gives a `filename*`.
+                return collapse_rfc2231_value(name)
+        if names:
+            return unquote(names[0])  # Chrome and Firefox decode this one too.
+    return None
 
 
 def url_names_a_file(url: str) -> bool:

@@ -10,8 +10,8 @@ from ...open_files import NO_OWNER, OpenFiles
 from ...tasks import open_nursery
 from ...text import human_size, over_limit
 from ..progress import Progress
-from .candidates import FileInfo
 from .folder import DownloadFolder, Saved
+from .names import FileInfo
 from .partial import PartialFile
 
 _QUEUED_PIECES = 4

@@ -2,39 +2,55 @@
 
 import base64
 import hashlib
+from collections.abc import Iterable, Iterator
 
 import attrs
 import trio
 
+from ...blobs.places import Place
 from ...blobs.text import LongText
 from ...errors import TooLarge
-from ...protocol.messages import JsonObject
+from ...protocol.messages import Json, JsonObject
 from ...text import human_size
 from ..uploads.opening import LocalFile
-from .marks import Mark
+from ..uploads.sending import Attachment
 from .negotiation import Terms
 
 
 @attrs.frozen
 class FileInput:
-    file: LocalFile
+    attachment: Attachment
     value: JsonObject
+
+    @property
+    def file(self) -> LocalFile:
+        return self.attachment.file
 
     @property
     def is_out_of_band(self) -> bool:
         return self.file.size > 0 and "data" not in self.value
 
 
-async def make_file_inputs(files: list[tuple[LocalFile, Mark]], terms: Terms) -> list[FileInput]:
+def attachments_in(value: Json, place: Place = ()) -> Iterator[tuple[Place, Attachment]]:
+    if isinstance(value, Attachment):
+        yield place, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from attachments_in(item, (*place, key))
+
+
+async def make_file_inputs(attachments: Iterable[Attachment], terms: Terms) -> list[FileInput]:
     """The same files give the same values, since every round of a call must have the same arguments."""
     inputs = []
-    for number, (file, mark) in enumerate(files, 1):
+    for number, attachment in enumerate(attachments, 1):
+        file, mark = attachment.file, attachment.mark
+        assert mark is not None
         value: JsonObject = {"id": f"file-{number}", "mimeType": file.media_type, "size": file.size}
         if mark.takes_name:
             value["name"] = file.name
         if mark.needs_digest:
             value["digest"] = {"algorithm": "sha-256", "value": await trio.to_thread.run_sync(_digest_of, file)}
-        inputs.append(FileInput(file, value))
+        inputs.append(FileInput(attachment, value))
 
     # The smallest first, which leaves the fewest transfers.
     room = terms.max_inline_bytes

@@ -1,43 +1,41 @@
 """Fetches the files that a result lists in its `_meta` ("Downloads")."""
 
 import functools
-from collections.abc import Awaitable, Callable
 
 import attrs
-import trio
 
 from ...errors import FileError, TooLarge
 from ...net.headers import Headers
 from ...net.response import Response
+from ...net.slots import Slot
 from ...net.urls import Url
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text, object_at, without
-from ...tasks import open_nursery
-from ...text import excerpt, human_size
-from ..downloads.candidates import FileInfo
-from ..downloads.folder import NotSaved, Saved
+from ...text import human_size
+from ...tools.dispatchers import ToolCall
+from ..downloads.download import Offered
+from ..downloads.names import FileInfo
 from ..downloads.partial import PartialFile
-from ..downloads.pipeline import DownloadSink, Fetch
+from ..downloads.pipeline import DownloadSink
 from ..downloads.ranges.download import download
 from ..downloads.ranges.patience import Refused, unless_stalled
-from ..downloads.ranges.slots import Slot
+from ..uploads.marks import ExtensionMode
 from .file_inputs import digest_value
-from .negotiation import EXTENSION, Speaker
+from .negotiation import EXTENSION
 from .routing import Route, Router
 from .targets import DownloadTarget, parse_download_target
 
 MAX_TARGETS = 200
 # One result may hold this many times the cap on one file.
 CAPS_PER_RESULT = 4
-_AT_ONCE = 4
 
 
-def take_targets(result: JsonObject, speaker: Speaker) -> tuple[JsonObject, list[Json]]:
+def take_targets(result: JsonObject, mode: ExtensionMode) -> tuple[JsonObject, list[Json]]:
     """The result without the targets that are ours to fetch, and those targets."""
     meta = object_at(result, "_meta")
-    if speaker is Speaker.NOBODY or EXTENSION not in meta:
+    if mode is ExtensionMode.OFF or EXTENSION not in meta:
         return result, []
     listed = as_list(object_at(meta, EXTENSION).get("downloads"))
-    theirs = [target for target in listed if speaker is Speaker.CLIENT and is_fit_for_stdio(target)]
+    theirs = [target for target in listed if mode is ExtensionMode.CLIENT and is_fit_for_stdio(target)]
     meta = without(meta, EXTENSION)
     if theirs:
         meta[EXTENSION] = object_at(result, "_meta", EXTENSION) | {"downloads": theirs}
@@ -56,32 +54,13 @@ class TargetFetcher:
     """For one result."""
 
     _router: Router
-    _receive: Callable[[Fetch], Awaitable[Saved]]
     _cap: int
     _bytes_asked_for: int = 0
 
-    async def fetch_all(self, listed: list[Json]) -> list[Saved | NotSaved]:
-        """One file's failure costs the others nothing."""
-        outcomes: dict[int, Saved | NotSaved] = {}
-        limiter = trio.CapacityLimiter(_AT_ONCE)
-
-        async def fetch(index: int, value: Json) -> None:
-            try:
-                target = parse_download_target(value)
-                self._count(target)
-                async with limiter:
-                    outcomes[index] = await self._receive(functools.partial(self._fetch, target))
-            except FileError as error:
-                name = excerpt(as_text(as_object(value).get("name")), 80) or "A file"
-                outcomes[index] = NotSaved(f"{name} was not saved. {error}")
-
-        async with open_nursery() as nursery:
-            for index, value in enumerate(listed[:MAX_TARGETS]):
-                nursery.start_soon(fetch, index, value)
-        in_order = [outcomes[index] for index in sorted(outcomes)]
-        if len(listed) > MAX_TARGETS:
-            in_order.append(NotSaved(f"Only the first {MAX_TARGETS} files were fetched. Ask for fewer at a time."))
-        return in_order
+    def download_for(self, value: Json, call: ToolCall) -> Offered:
+        info = FileInfo(as_text(as_object(value).get("name")) or None)
+        fetch = functools.partial(self._fetch, value)
+        return Offered(call=call, info=info, reason="the files extension lists it", fetch=fetch)
 
     def _count(self, target: DownloadTarget) -> None:
         if target.size > self._cap:
@@ -93,12 +72,14 @@ class TargetFetcher:
             )
         self._bytes_asked_for += target.size
 
-    async def _fetch(self, target: DownloadTarget, sink: DownloadSink) -> FileInfo:
+    async def _fetch(self, value: Json, sink: DownloadSink) -> FileInfo:
+        target = parse_download_target(value)
+        self._count(target)
         await sink.expect(target.size)
         sink.stated_size = target.size
         route = await self._router.route_to(target.target)
         with route.explained():
-            await download(_TargetSource(route), self._router.slots, sink, _take_as_it_is)
+            await download(_TargetSource(route), self._router.network.slots, sink, _take_as_it_is)
         await sink.then(functools.partial(_check, target))
         return FileInfo(target.name, target.media_type)
 

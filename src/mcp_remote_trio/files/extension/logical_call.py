@@ -11,9 +11,7 @@ from ...protocol.outcomes import advice_for, outcome_after, outcome_of_call
 from ...protocol.versions import result_type
 from ...tasks import open_nursery
 from ...text import excerpt
-from ..ledger import Ledger
 from ..progress import UPLOADING, Progress
-from ..uploads.opening import for_ledger
 from .file_inputs import FileInput
 from .put_file import put_file
 from .routing import Route, Router
@@ -31,7 +29,6 @@ class LogicalCall:
     _request: Request
     _out_of_band: list[FileInput]
     _progress: Progress
-    _ledger: Ledger
 
     async def finish(self, first_result: Json) -> Json:
         """The gateway's questions are asked from here too, so that no step returns control to the model."""
@@ -59,9 +56,9 @@ class LogicalCall:
         # Every target is checked before any byte leaves.
         uploads = self._targets_in(upload_request)
         routes = [await self._router.route_to(upload.target) for upload in uploads]
-        files = [item.file for item in self._out_of_band]
-        await self._ledger.note("sent", for_ledger(files))
-        await self._progress.expect(sum(file.size for file in files), UPLOADING)
+        for item in self._out_of_band:
+            await item.attachment.note("sent")
+        await self._progress.expect(sum(item.file.size for item in self._out_of_band), UPLOADING)
         limiter = trio.CapacityLimiter(_AT_ONCE)
 
         async def put(item: FileInput, upload: UploadTarget, route: Route) -> None:
@@ -73,7 +70,8 @@ class LogicalCall:
                 for transfer in zip(self._out_of_band, uploads, routes, strict=True):
                     nursery.start_soon(put, *transfer)
         except FileError:
-            await self._ledger.note("undelivered", for_ledger(files))
+            for item in self._out_of_band:
+                await item.attachment.note("undelivered")
             raise
 
     def _targets_in(self, upload_request: JsonObject) -> list[UploadTarget]:

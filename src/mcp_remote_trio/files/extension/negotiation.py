@@ -1,35 +1,27 @@
 """Whether the extension is in use for a request, and who speaks it ("Capabilities")."""
 
-import enum
-
 import attrs
 
 from ...eras.gateway_era import GatewayEra
 from ...errors import MISSING_CAPABILITY, RpcError
 from ...protocol.messages import LIST_TOOLS, Caller, Json, JsonObject, PeerProxy, Request, object_at
 from ...protocol.versions import stateless_version
+from ..uploads.marks import ExtensionMode
 
 EXTENSION = "io.modelcontextprotocol/files"
 
 
-class Speaker(enum.Enum):
-    NOBODY = enum.auto()
-    BRIDGE = enum.auto()
-    # It has declared the extension itself, so we stay out of the way.
-    CLIENT = enum.auto()
-
-
 @attrs.frozen
 class Terms:
-    speaker: Speaker
+    mode: ExtensionMode
     # Whether the gateway takes files out of band.
     has_upload: bool = False
     max_inline_bytes: int = 0
 
 
-UNUSED = Terms(Speaker.NOBODY)
+UNUSED = Terms(ExtensionMode.OFF)
 # The gateway has not been asked yet.
-UNDISCOVERED = Terms(Speaker.NOBODY)
+UNDISCOVERED = Terms(ExtensionMode.OFF)
 
 
 class Negotiation(PeerProxy):
@@ -48,14 +40,14 @@ class Negotiation(PeerProxy):
     async def terms_for(self, request: Request, caller: Caller, *, may_discover: bool = True) -> Terms:
         # A handshake client could not take an `upload_required` result, whatever it declares.
         if stateless_version(request) and EXTENSION in object_at(request.client_capabilities, "extensions"):
-            return Terms(Speaker.CLIENT)
+            return Terms(ExtensionMode.CLIENT)
         if not may_discover and self._gateway.needs_discovery(request):
             return UNDISCOVERED
         capabilities = await self._gateway.stateless_capabilities(request, caller)
         return _terms_in(object_at(capabilities, "extensions").get(EXTENSION))
 
     def declared(self, request: Request, terms: Terms, *, wants_downloads: bool = True) -> Request:
-        if terms.speaker is not Speaker.BRIDGE:
+        if terms.mode is not ExtensionMode.BRIDGE:
             return request
         settings: JsonObject = {"upload": {}}
         if self._takes_downloads and wants_downloads:
@@ -74,7 +66,7 @@ def _terms_in(advertised: Json) -> Terms:
         return UNUSED
     inline: Json = advertised.get("maxInlineBytes")
     return Terms(
-        Speaker.BRIDGE,
+        ExtensionMode.BRIDGE,
         has_upload=isinstance(advertised.get("upload"), dict),
         max_inline_bytes=int(inline) if type(inline) in (int, float) else 0,
     )

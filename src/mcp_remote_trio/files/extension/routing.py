@@ -14,7 +14,7 @@ from ...net.pool import NO_BODY, ConnectionPool
 from ...net.response import Response
 from ...net.urls import Url
 from ...settings import Environment
-from ..downloads.ranges.slots import HostSlots
+from ..network import Network
 from .targets import Rejected, Target
 
 _ALLOW_IT = "The bridge's setting MCP_REMOTE_DOWNLOAD_HOSTS can allow it"
@@ -61,25 +61,20 @@ class Route:
 @attrs.frozen
 class Router:
     _env: Environment
-    _gateway: GatewayClient
-    # For a `url`. Its addresses are checked by `may_transfer_with`.
-    _strict_pool: ConnectionPool
-    # For a `path`. It may reach the gateway's origin, wherever that is.
-    _download_pool: ConnectionPool
-    slots: HostSlots
+    network: Network
 
     async def route_to(self, target: Target) -> Route:
         if target.expires_at is not None and target.expires_at < datetime.datetime.now(datetime.UTC):
             raise Rejected("it has expired, or this computer's clock is wrong")
         if target.url is None:
             # Only the gateway's own pool has the client certificate.
-            pool = self._gateway.pool if target.includes_credentials else self._download_pool
-            return Route(self.url_of_path(target), target, pool, self._gateway)
+            pool = self.network.gateway.pool if target.includes_credentials else self.network.download_pool
+            return Route(self.url_of_path(target), target, pool, self.network.gateway)
         await self._check_url(target.url, target)
-        return Route(target.url, target, self._strict_pool, self._gateway)
+        return Route(target.url, target, self.network.target_pool, self.network.gateway)
 
     def url_of_path(self, target: Target) -> Url:
-        address = self._gateway.address.as_http()
+        address = self.network.gateway.address.as_http()
         if not (address.secure or address.is_loopback or self._env.trusts_host(address)):
             raise Rejected(f"{address.host} is not encrypted. {_ALLOW_IT}")
         _, mark, query = address.target.partition("?")
@@ -89,8 +84,8 @@ class Router:
         is_trusted = self._env.trusts_host(url)
         if not url.secure and not (url.is_loopback and is_trusted):
             raise Rejected(f"it is not https. {_ALLOW_IT}" if url.is_loopback else "it is not https")
-        if target.includes_credentials and url.origin != self._gateway.url.origin:
+        if target.includes_credentials and url.origin != self.network.gateway.url.origin:
             raise Rejected("it asks for the gateway's credential on another origin")
         # We cannot know whether the proxy refuses private addresses.
-        if not is_trusted and await self._strict_pool.dialer.proxy(url):
+        if not is_trusted and await self.network.target_pool.dialer.proxy(url):
             raise Rejected(f"behind a proxy, the address of {url.host} cannot be checked. {_ALLOW_IT}")

@@ -24,18 +24,17 @@ class NotAllowed(FileError):
 
 
 class Consent:
-    def __init__(self, gateway: Url, is_for_a_person: bool) -> None:
+    def __init__(self, gateway: Url) -> None:
         self._gateway = gateway
-        self._is_for_a_person = is_for_a_person
         # With the doubts, so that a file that has since gained a token is asked about again.
         self._given: set[tuple[str, tuple[Doubt, ...]]] = set()
 
-    async def obtain(self, files: list[Judged], request: Request, caller: Caller) -> None:
+    async def obtain(self, files: list[Judged], tools: str, request: Request, caller: Caller) -> None:
         """One question covers all the files of a call."""
         doubted = [item for item in files if item.doubts and (item.file.origin, item.doubts) not in self._given]
         if not doubted:
             return
-        action = await self._ask(doubted, request, caller) if _shows_forms(request.client_capabilities) else None
+        action = await self._ask(doubted, tools, caller) if _shows_forms(request.client_capabilities) else None
         if action == "accept":
             self._given.update((item.file.origin, item.doubts) for item in doubted)
             return
@@ -43,17 +42,16 @@ class Consent:
         if any(doubt.needs_a_person for item in doubted for doubt in item.doubts):
             verdict = "The user was asked, and declined." if action == "decline" else "Do not work around this."
             raise NotAllowed(f"{findings} {verdict} An archive without that member can be sent.", doubted)
-        if self._is_for_a_person:
+        if not request.client.has_model:
             option = command_line(["--allow-dir", os.path.dirname(doubted[0].file.origin)])
             raise NotAllowed(f"{findings} To send it anyway, add {option}.", doubted)
         if action == "decline":
             raise NotAllowed(f"{findings} The user was asked, and declined. {_way_out(doubted)}", doubted)
         raise NotAllowed(f"{findings} Only the user can allow that. {_way_out(doubted)}", doubted)
 
-    async def _ask(self, doubted: list[Judged], request: Request, caller: Caller) -> str | None:
-        tool = excerpt(as_text(request.param("name")), 80)
+    async def _ask(self, doubted: list[Judged], tools: str, caller: Caller) -> str | None:
         these = "this file" if len(doubted) == 1 else f"these {len(doubted)} files"
-        lines = [f"Send {these} to {self._gateway}, for its tool {tool}?"]
+        lines = [f"Send {these} to {self._gateway}, for its tool {excerpt(tools, 160)}?"]
         for item in doubted:
             # A name must not be able to add lines of its own to the question.
             path = printable(item.file.origin).replace("\n", "\\n")

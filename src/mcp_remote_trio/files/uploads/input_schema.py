@@ -5,8 +5,8 @@ import re
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text, without
 from ...protocol.schemas import description_of, resolve, rewrite, variants
 from ...tools.rules import Form
-from ..extension.marks import without_marked_definitions
 from .fields import MAX_VARIANTS
+from .marks import without_marked_definitions
 from .parameters import FileParameter, FileParameters, Offer
 
 _PATH = "an absolute path on the user's computer (or one from ~ or the workspace, or a file:// URI)"

@@ -37,10 +37,6 @@ class LocalFile:
         return Span(self.file, 0, self.size, is_decoded=True)
 
 
-def for_ledger(files: list[LocalFile]) -> list[tuple[str, int]]:
-    return [(file.origin, file.size) for file in files]
-
-
 def made_absolute(path: Path, workspace: tuple[Path, ...]) -> Path:
     if path.is_absolute():
         return path

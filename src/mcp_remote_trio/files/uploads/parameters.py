@@ -7,7 +7,7 @@ import attrs
 from ...protocol.messages import JsonObject
 from ...protocol.schemas import SchemaCursor, reachable
 from ...tools.rules import ANY, Form, JsonPath, is_at
-from ..extension.marks import Mark
+from .marks import Mark
 from .siblings import Siblings
 
 

@@ -67,13 +67,13 @@ class Policy:
         download_folder = workspace.download_folder(env.download_dir)
         self._chosen = [*workspace.folders, download_folder, *self._unasked, *(self._confined_to or ())]
 
-    def exists(self, path: Path) -> bool:
+    def exists(self, path: Path, or_a_folder: bool) -> bool:
         try:
             named = made_absolute(path, self._bases)
             self._refuse_share(named)
             found = as_spelled_on_disk(named)
             # A folder counts too, so that it is refused. But "////" is base64, and "next.js" may be a word.
-            return found.is_file() or (path.is_absolute() and bool(path.name) and found.is_dir())
+            return found.is_file() or (or_a_folder and path.is_absolute() and bool(path.name) and found.is_dir())
         except (FileError, OSError):
             return False
 

@@ -1,113 +1,182 @@
-"""Puts the files that a call names into its arguments."""
+"""Carries out a plan: opens the files that a request names, and puts them into its arguments.
+
+Every file is opened and allowed before any is hosted or sent, so a request that is refused sends nothing.
+"""
 
 import functools
+import logging
 import weakref
+from collections.abc import Iterable
+from pathlib import Path
 
 import attrs
 import trio
 
 from ...blobs.disk import base64_size
-from ...blobs.text import LongText, Text
+from ...blobs.places import Change, Place, depth_of, set_to, with_changes
+from ...blobs.text import LongText, Text, start_of
 from ...errors import FileError, Outcome, TooLarge
 from ...open_files import OpenFiles
-from ...protocol.messages import Caller, Json, Request
+from ...protocol.messages import Json, JsonObject, Request
 from ...protocol.outcomes import advice_for
 from ...settings import Settings
 from ...tasks import Supervisor
-from ...text import excerpt, human_size, over_limit
+from ...text import excerpt, human_size, over_limit, words
 from ...tools.rules import Form
-from ..extension.file_inputs import FileInput, make_file_inputs
-from ..extension.marks import Mark
-from ..extension.negotiation import Terms
-from ..ledger import Ledger
-from ..paths import is_data_uri, looks_local, parse_path
-from ..workspace import Workspace
-from .arguments import Upload
+from ..history import Event, Ledger
+from ..paths import is_data_uri, is_rooted, looks_local, parse_path
+from ..progress import Progress
+from ..saved_files import SavedFiles
+from ..workspace import WorkspaceFinder
 from .consent import Consent, NotAllowed
 from .host import UploadHost
-from .opening import LocalFile, for_ledger
+from .markers import PREFIX
+from .marks import Mark
+from .opening import LocalFile
+from .plan import Upload, UploadPlan
 from .policy import Judged, Policy
+from .put_back import PutBack
 from .spooling import WRITTEN_BY_THE_MODEL, as_json_text, file_of_data_uri
 from .switches import set_switch
 from .tokens import first_token
+
+log = logging.getLogger(__name__)
 
 MAX_FILES = 100
 _USUAL_PATH = 260
 
 
-@attrs.frozen
-class UploadingCall:
-    request: Request
-    caller: Caller
-    workspace: Workspace
+@attrs.frozen(eq=False)
+class PlannedCall:
+    """The plan for one tool's arguments. A dispatcher's request may hold several."""
+
+    plan: UploadPlan
+    # The place of those arguments in the request's own.
+    place: Place
     ledger: Ledger
-    terms: Terms
+    # Whether it is an inner tool of which this process has seen no description.
+    is_unknown: bool = False
 
 
-@attrs.frozen
-class Attached:
-    # The files that travel inside the call, and those that the files extension sends after it.
-    inside: list[LocalFile] = attrs.field(factory=list)
-    out_of_band: list[FileInput] = attrs.field(factory=list)
+@attrs.define(eq=False)
+class Attachment:
+    """A file that goes with a call. For a parameter that the files extension marks, it stands in the arguments."""
+
+    file: LocalFile
+    ledger: Ledger
+    mark: Mark | None = None
+    # Whether its bytes are in the request itself.
+    is_inside: bool = False
+
+    async def note(self, event: Event) -> None:
+        await self.ledger.note(event, [(self.file.origin, self.file.size)])
+
+    async def go_inside(self) -> None:
+        self.is_inside = True
+        await self.note("sent")
 
 
 class Sender:
-    def __init__(self, settings: Settings, supervisor: Supervisor) -> None:
+    def __init__(
+        self, settings: Settings, saved_files: SavedFiles, workspaces: WorkspaceFinder, supervisor: Supervisor
+    ) -> None:
         env = settings.env
         self._settings = settings
-        self._consent = Consent(settings.gateway, settings.is_for_a_person)
+        self._saved_files = saved_files
+        self._workspaces = workspaces
+        self._consent = Consent(settings.gateway)
         self._host = UploadHost(env.upload_base, env.upload_port, supervisor) if env.upload_base else None
         # A request that passes here again, for another round or after a sign-in, sends the same bytes.
         self._opened = weakref.WeakKeyDictionary[OpenFiles, dict[Text, Judged]]()
 
-    async def fill(self, uploads: list[Upload], call: UploadingCall) -> Attached:
-        """Each upload's holder is changed in place."""
-        policy = await trio.to_thread.run_sync(Policy, self._settings, call.workspace)
-        uploads = await trio.to_thread.run_sync(_real_ones, uploads, policy)
+    async def send(
+        self, calls: list[PlannedCall], request: Request, progress: Progress, download_folder: Path
+    ) -> tuple[Request, list[Attachment]]:
+        """Return the request with its files in it, and those files."""
+        put_backs = {call: PutBack(download_folder, self._saved_files, request.files) for call in calls}
+        changes = {call: await self._put_back(call, put_backs[call]) for call in calls}
+        files = await self._open_all(put_backs, request, progress)
+
+        attachments = [Attachment(file, call.ledger) for call in calls for file in put_backs[call].files.values()]
+        inside = list(attachments)
+        for (call, upload), file in sorted(files.items(), key=lambda item: item[0][1].form is Form.HOSTED_URL):
+            attachments.append(attachment := Attachment(file, call.ledger, upload.mark))
+            value = await self._value_for(upload.form, attachment, depth_of(call.place), request.files)
+            changes[call].append(set_to(upload.place, value))
+            if isinstance(upload.place[-1], str):
+                changes[call].append((upload.place[:-1], functools.partial(_with_siblings, upload, file)))
+            if upload.form not in (Form.HOSTED_URL, Form.FILE_INPUT):
+                inside.append(attachment)
+        for attachment in inside:
+            await attachment.go_inside()
+
+        filled = [
+            set_to(call.place, with_changes(call.plan.arguments, changes[call]))
+            for call in calls
+            if changes[call] or call.plan.is_renamed
+        ]
+        if filled:
+            request = request.with_params(arguments=with_changes(request.param("arguments"), filled))
+        return request, attachments
+
+    async def _put_back(self, call: PlannedCall, put_back: PutBack) -> list[Change]:
+        def find_changes() -> list[Change]:
+            texts = {mention: put_back.in_mention(mention, depth_of(call.place)) for mention in call.plan.mentions}
+            return [set_to(mention.place, text) for mention, text in texts.items() if text is not mention.text]
+
+        changes = await trio.to_thread.run_sync(find_changes) if call.plan.mentions else []
+        for file in put_back.files.values():
+            self._check_size(file, None)
+        return changes
+
+    async def _open_all(
+        self, calls: dict[PlannedCall, PutBack], request: Request, progress: Progress
+    ) -> dict[tuple[PlannedCall, Upload], LocalFile]:
+        if not any(call.plan.uploads or (call.is_unknown and call.plan.mentions) for call in calls):
+            return {}
+        policy = await trio.to_thread.run_sync(Policy, self._settings, await self._workspaces.find(request, progress))
+        uploads = await trio.to_thread.run_sync(_real_uploads, calls, policy)
         if len(uploads) > MAX_FILES:
             raise FileError(f"One call can send {MAX_FILES} files at most. Split it.")
-        # All are opened and allowed first, so that nothing is hosted for a call that is then refused.
-        opened = {upload: await self._open(upload, policy, call) for upload in uploads}
-        await self._obtain_consent(list(dict.fromkeys(opened.values())), call)
-
-        files = {upload: judged.file for upload, judged in opened.items()}
-        inputs = await _file_inputs(files, call.terms)
-
-        attached = Attached()
-        for upload in sorted(uploads, key=lambda upload: upload.form is Form.HOSTED_URL):
-            file = files[upload]
-            _put(upload, file, inputs[upload].value if upload in inputs else await self._value(upload.form, file, call))
-            if upload.form is Form.HOSTED_URL:
-                await call.ledger.note("hosted", for_ledger([file]))
-            elif upload in inputs and inputs[upload].is_out_of_band:
-                attached.out_of_band.append(inputs[upload])
-            else:
-                attached.inside.append(file)
-        await call.ledger.note("sent", for_ledger(attached.inside))
-        return attached
-
-    async def _open(self, upload: Upload, policy: Policy, call: UploadingCall) -> Judged:
-        source, owner = upload.source, call.request.files
-        opened = self._opened.setdefault(owner, {})
-        named = WRITTEN_BY_THE_MODEL
+        opened = {
+            (call, upload): await self._open(upload, call.ledger, policy, calls[call], request.files)
+            for call, upload in uploads
+        }
+        ledgers = {judged: call.ledger for (call, _), judged in opened.items()}
+        tools = ", ".join(dict.fromkeys(ledger.tool for ledger in ledgers.values()))
         try:
-            if isinstance(source, str) and not is_data_uri(source):
-                path = parse_path(source)
-                named = str(path)
-                open_it = functools.partial(policy.open, path, owner)
-            else:
-                open_it = functools.partial(_open_data_uri, source, owner)
+            await self._consent.obtain(list(ledgers), tools, request, progress)
+        except NotAllowed as error:
+            for judged in error.doubted:
+                await ledgers[judged].note_refusal(judged.file.origin, str(error))
+            raise
+        return {key: judged.file for key, judged in opened.items()}
+
+    async def _open(
+        self, upload: Upload, ledger: Ledger, policy: Policy, put_back: PutBack, owner: OpenFiles
+    ) -> Judged:
+        source, opened = upload.source, self._opened.setdefault(owner, {})
+        named = WRITTEN_BY_THE_MODEL
+
+        def open_it(path: Path | None) -> Judged:
+            judged = Judged(file_of_data_uri(source, owner)) if path is None else policy.open(path, owner)
+            return attrs.evolve(judged, file=put_back.in_file(judged.file))
+
+        try:
+            path = parse_path(source) if isinstance(source, str) and not is_data_uri(source) else None
+            named = str(path or named)
             if upload.form is Form.HOSTED_URL and self._host is None:
                 raise self._no_host(upload, named)
             if source not in opened:
-                opened[source] = await trio.to_thread.run_sync(open_it)
+                opened[source] = await trio.to_thread.run_sync(open_it, path)
             self._check_size(opened[source].file, upload.mark)
         except FileError as error:
             if await trio.to_thread.run_sync(_may_be_content, source, policy):
-                await call.ledger.note_refusal("(not a path)", "It was given where a path is expected.")
+                await ledger.note_refusal("(not a path)", "It was given where a path is expected.")
             else:
-                await call.ledger.note_refusal(named, str(error))
+                await ledger.note_refusal(named, str(error))
             raise
+        log.debug("%s: sending %s, since %s.", ledger.tool, named, upload.reason)
         return opened[source]
 
     def _check_size(self, file: LocalFile, mark: Mark | None) -> None:
@@ -124,53 +193,55 @@ class Sender:
 
     def _no_host(self, upload: Upload, named: str) -> FileError:
         return FileError(
-            f"This tool fetches `{upload.key}` from the internet, so it cannot read {excerpt(named)}. "
+            f"This tool fetches `{upload.place[-1]}` from the internet, so it cannot read {excerpt(named)}. "
             "Give a public URL. The bridge can also host the file, given a tunnel to "
             f"127.0.0.1:{self._settings.env.upload_port} and that tunnel's public URL in ARCADE_PUBLIC_UPLOAD_BASE."
         )
 
-    async def _obtain_consent(self, files: list[Judged], call: UploadingCall) -> None:
-        try:
-            await self._consent.obtain(files, call.request, call.caller)
-        except NotAllowed as error:
-            for item in error.doubted:
-                await call.ledger.note_refusal(item.file.origin, str(error))
-            raise
-
-    async def _value(self, form: Form, file: LocalFile, call: UploadingCall) -> Text:
+    async def _value_for(self, form: Form, attachment: Attachment, depth: int, owner: OpenFiles) -> Json:
+        file = attachment.file
+        if form is Form.FILE_INPUT:
+            return attachment
         if form is Form.BASE64:
             return LongText((file.span,))
         if form is Form.DATA_URI:
             return LongText((f"data:{file.media_type};base64,", file.span))
         try:
             if form is Form.TEXT:
-                return await trio.to_thread.run_sync(as_json_text, file, call.request.files)
+                return await trio.to_thread.run_sync(as_json_text, file, depth, owner)
             assert self._host is not None
-            return await self._host.publish(file)
+            url = await self._host.publish(file)
         except FileError as error:
-            await call.ledger.note_refusal(file.origin, str(error))
+            await attachment.ledger.note_refusal(file.origin, str(error))
             raise
+        await attachment.note("hosted")
+        return url
 
 
-def _open_data_uri(uri: Text, owner: OpenFiles) -> Judged:
-    return Judged(file_of_data_uri(uri, owner))
+def _with_siblings(upload: Upload, file: LocalFile, holder: JsonObject) -> JsonObject:
+    holder = dict(holder)
+    upload.siblings.fill(holder, file.name, file.media_type)
+    set_switch(holder, upload.switch, file.media_type)
+    return holder
 
 
-async def _file_inputs(files: dict[Upload, LocalFile], terms: Terms) -> dict[Upload, FileInput]:
-    marked = {upload: (file, upload.mark) for upload, file in files.items() if upload.mark and upload.mark.is_object}
-    return dict(zip(marked, await make_file_inputs(list(marked.values()), terms), strict=True))
-
-
-def _put(upload: Upload, file: LocalFile, value: Json) -> None:
-    holder: Json = upload.holder
-    holder[upload.key] = value
-    if isinstance(holder, dict):
-        upload.siblings.fill(holder, file.name, file.media_type)
-        set_switch(holder, upload.switch, file.media_type)
-
-
-def _real_ones(uploads: list[Upload], policy: Policy) -> list[Upload]:
-    return [upload for upload in uploads if not upload.is_doubtful or _names_a_file(upload.source, policy)]
+def _real_uploads(calls: Iterable[PlannedCall], policy: Policy) -> list[tuple[PlannedCall, Upload]]:
+    """Return the uploads without the doubtful ones that name no file. Raise if a file's path would go in its place."""
+    uploads = []
+    for call in calls:
+        uploads += [
+            (call, item) for item in call.plan.uploads if not item.is_doubtful or _names_a_file(item.source, policy)
+        ]
+        for mention in call.plan.mentions if call.is_unknown else ():
+            # We never offer a parameter called just `path`, so that one is the tool's own.
+            is_our_offer = words(mention.key) not in (("path",), ("paths",)) and is_rooted(start_of(mention.text))
+            if is_our_offer and _names_a_file(mention.text, policy, or_a_folder=False):
+                raise FileError(
+                    f"`{excerpt(mention.key)}` names a file on the user's computer, but the schema of "
+                    f"{excerpt(call.ledger.tool)} has not been seen since the bridge started. Look that tool up, then "
+                    f"call it again. Or give {PREFIX}base64:PATH in the parameter that takes the file."
+                )
+    return uploads
 
 
 def _may_be_content(source: Text, policy: Policy) -> bool:
@@ -181,9 +252,9 @@ def _may_be_content(source: Text, policy: Policy) -> bool:
     return not is_plainly_a_path and not _names_a_file(source, policy)
 
 
-def _names_a_file(source: Text, policy: Policy) -> bool:
+def _names_a_file(source: Text, policy: Policy, or_a_folder: bool = True) -> bool:
     try:
-        return isinstance(source, str) and policy.exists(parse_path(source))
+        return isinstance(source, str) and policy.exists(parse_path(source), or_a_folder)
     except FileError:
         return False
 

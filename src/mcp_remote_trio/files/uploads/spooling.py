@@ -28,7 +28,7 @@ def file_of_data_uri(uri: Text, owner: OpenFiles) -> LocalFile:
     header, _, start = start_of(uri).lstrip().partition(",")
     content = start if isinstance(uri, str) else LongText((start, *uri.parts[1:]))
     parameters = [parameter.strip() for parameter in header.lower().split(";")]
-    file = _spool(_blocks_of(content, is_base64="base64" in parameters), owner)
+    file = spool(_blocks_of(content, is_base64="base64" in parameters), owner)
     stated_type = header.partition(":")[2].partition(";")[0]
     head = file.read(0, min(_HEAD_BYTES, file.version.size))
     media_type = media.clean_type(stated_type) or media.sniff(head) or (media.UNKNOWN if stated_type else "text/plain")
@@ -52,13 +52,24 @@ def _blocks_of(content: Text, is_base64: bool) -> Iterable[bytes]:
     return decoded.blocks()
 
 
-def as_json_text(source: LocalFile, owner: OpenFiles) -> LongText:
-    """A byte order mark is no part of the text. Line ends stay as they are."""
-    file = _spool(_escaped_blocks(source), owner)
+def as_json_text(source: LocalFile, depth: int, owner: OpenFiles) -> LongText:
+    """Return a file's text. A byte order mark is no part of it, and line ends stay as they are."""
+    return spooled_text(_pieces_of_text(source), depth, owner)
+
+
+def spooled_text(pieces: Iterable[str], depth: int, owner: OpenFiles) -> LongText:
+    """Return the pieces as one string on disk, escaped for a place that is `depth` times JSON inside a string."""
+
+    def escaped(text: str) -> bytes:
+        for _ in range(depth + 1):
+            text = encode(text).whole()[1:-1].decode()
+        return text.encode()
+
+    file = spool(map(escaped, pieces), owner)
     return LongText((Span(file, 0, file.version.size, is_decoded=False),))
 
 
-def _escaped_blocks(source: LocalFile) -> Iterator[bytes]:
+def _pieces_of_text(source: LocalFile) -> Iterator[str]:
     encoding = media.encoding_of(source.file.read(0, min(4, source.size)))
     not_text = FileError(f"{source.origin} is not UTF-8 text, so it cannot be sent as text. Send it as base64.")
     # Nearly any bytes are valid UTF-16, so that counts only with its mark.
@@ -68,13 +79,12 @@ def _escaped_blocks(source: LocalFile) -> Iterator[bytes]:
         for text in codecs.iterdecode(source.span.blocks(), encoding):
             if "\0" in text:
                 raise not_text
-            quoted = encode(text).whole()
-            yield quoted[1:-1]
+            yield text
     except UnicodeError:
         raise not_text from None
 
 
-def _spool(blocks: Iterable[bytes], owner: OpenFiles) -> UserFile:
+def spool(blocks: Iterable[bytes], owner: OpenFiles) -> UserFile:
     try:
         handle = temporary_file()
         try:

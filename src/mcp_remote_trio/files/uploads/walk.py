@@ -9,11 +9,10 @@ from ...protocol.messages import JsonObject, as_list, as_object, as_text, object
 from ...protocol.schemas import SchemaCursor, descendants, is_open, item_variants, types_of, variants
 from ...text import squash
 from ...tools.rules import ANY, ArgumentRule, Form, ToolRules
-from ..extension.marks import KEYWORD, Mark, is_marked, mark_on
-from ..extension.negotiation import Speaker
 from .claims import Claim, Claims
 from .detection import VAGUE_NAMES, base64_fields_in, judge
 from .fields import MAX_VARIANTS, InputField
+from .marks import KEYWORD, ExtensionMode, Mark, is_marked, mark_on
 from .parameters import ATTACHMENT_SOURCE, FileParameter, FileParameters, Offer, Property, Usage
 from .prose import ToolProse
 from .siblings import Siblings, find_siblings, siblings_in_prose, stem_of
@@ -31,9 +30,9 @@ _OPENAI_SIBLINGS = Siblings("file_name", "mime_type")
 _BESIDE_A_URL = Siblings("filename", "content_type")
 
 
-def may_offer_paths(tool: JsonObject, facts: ToolRules, is_hosting: bool) -> bool:
+def may_offer_paths(tool: JsonObject, rules: ToolRules, is_hosting: bool) -> bool:
     """A quick test, which spares most of a long listing the walk."""
-    if facts.arguments or takes_openai_files(tool):
+    if rules.arguments or takes_openai_files(tool):
         return True
     text = f"{tool.get('description')} {tool.get('inputSchema')}".lower()
     return any(sign in text for sign in signs_of_file_parameters(is_hosting))
@@ -48,12 +47,12 @@ def takes_openai_files(tool: JsonObject) -> bool:
 
 
 def find_file_parameters(
-    tool: JsonObject, facts: ToolRules, is_hosting: bool, speaker: Speaker = Speaker.NOBODY
+    tool: JsonObject, rules: ToolRules, is_hosting: bool, mode: ExtensionMode = ExtensionMode.OFF
 ) -> FileParameters:
     walk = _Walk(tool, is_hosting)
-    for rule in facts.arguments:
+    for rule in rules.arguments:
         walk.apply(rule)
-    walk.claim_marked(speaker)
+    walk.claim_marked(mode)
     for name in as_list(object_at(tool, "_meta").get(_OPENAI_FILE_PARAMS)):
         walk.claim_openai_file(as_text(name))
     walk.detect()
@@ -80,17 +79,17 @@ class _Walk:
         if fault and rule.written_at:
             self._result.faults.append(f"{rule.written_at} names {'.'.join(rule.place)!r}, but {fault}")
 
-    def claim_marked(self, speaker: Speaker) -> None:
-        """`speaker` says who speaks the files extension. A marked string needs no extension."""
+    def claim_marked(self, mode: ExtensionMode) -> None:
+        """Claim what the files extension marks as a file. A marked string needs no extension."""
         marked = [node for node in self._nodes if is_marked(node)]
         if not marked:
             return
-        if speaker is not Speaker.NOBODY:
+        if mode is not ExtensionMode.OFF:
             self._claims.leave_all_inside(marked)
         for holder in self._nodes:
             for field in self._fields_of(holder):
                 mark = mark_on(holder["properties"][field.name], self._root)
-                if mark is not None and (speaker is Speaker.BRIDGE or not mark.is_object):
+                if mark is not None and (mode is ExtensionMode.BRIDGE or not mark.is_object):
                     self._claims.add(holder, Claim(attrs.evolve(field, is_list=mark.is_list), _usage_for(mark)))
 
     def claim_openai_file(self, name: str) -> None:

@@ -8,9 +8,9 @@ import trio
 
 from ....errors import BridgeError, FileError
 from ....net.response import Response
+from ....net.slots import HostSlots, Slot
 from ..pipeline import DownloadSink
 from .patience import Patience, Refused, is_cut
-from .slots import HostSlots, Slot
 from .transfer import CannotResume, Source, Transfer
 from .versions import is_whole_file
 

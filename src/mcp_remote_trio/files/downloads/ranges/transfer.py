@@ -14,13 +14,13 @@ import trio
 from ....errors import BridgeError, FileError
 from ....net.headers import Headers
 from ....net.response import Response
+from ....net.slots import MAX_CONNECTIONS, Slot
 from ....net.urls import Url
 from ....tasks import open_nursery
 from ..pipeline import DownloadSink, Piece
 from .body import Body
 from .patience import Patience, Refused, is_cut
 from .shares import UNKNOWN_END, Share, Shares, equal_parts
-from .slots import MAX_CONNECTIONS, Slot
 from .versions import Extent, Version, offers_ranges
 
 # A helper is not worth its handshakes for less than this, or for a file that is nearly here.

@@ -27,32 +27,38 @@ class Extent:
 
 @attrs.frozen
 class Version:
-    """A strong validator, and the header that it came in."""
+    """What tells one version of a file from another."""
 
-    header: str
+    # A strong validator, for `If-Range`.
     validator: str
+    # The headers that each response must repeat.
+    headers: dict[str, str]
     size: int | None
 
     @classmethod
     def of(cls, response: Response) -> "Version | None":
-        """None if no other response can be joined to this one."""
-        headers = response.headers
-        if _is_encoded(response):
+        """Return None if no other response can be joined to this one."""
+        tag, date = response.headers.get("etag", ""), response.headers.get("last-modified", "")
+        if _is_encoded(response) or tag.startswith("W/"):
             return None
-        if "etag" in headers:
-            is_strong = _STRONG_TAG.fullmatch(headers["etag"])
-            return cls("etag", headers["etag"], response.length) if is_strong else None
-        if _is_settled(headers.get("last-modified", ""), headers.get("date", "")):
-            return cls("last-modified", headers["last-modified"], response.length)
+        if _STRONG_TAG.fullmatch(tag):
+            return cls(tag, {"etag": tag}, response.length)
+        # Azure's public blobs have a tag with no quotes, which `If-Range` cannot carry.
+        if _is_settled(date, response.headers.get("date", "")):
+            return cls(date, {"etag": tag, "last-modified": date}, response.length)
         return None
 
     def headers_for(self, start: int, end: int | None) -> Headers:
+        # The version of Azure's API that gives tags no quotes also ignores a range with no end.
+        if end is None and self.headers["etag"] not in ("", self.validator):
+            end = self.size
         last = "" if end is None else end - 1
         return [("Range", f"bytes={start}-{last}"), ("If-Range", self.validator)]
 
     def extent_of(self, response: Response) -> Extent | None:
-        """None unless it holds bytes of this version. Some servers ignore `If-Range`, so we compare too."""
-        if response.headers.get(self.header) != self.validator or _is_encoded(response):
+        """Return None unless it holds bytes of this version. Some servers ignore `If-Range`, so we compare too."""
+        is_same = all(response.headers.get(name, "") == value for name, value in self.headers.items())
+        if not is_same or _is_encoded(response):
             return None
         # Only its size shows that a 200 holds the whole file, and not the range under the wrong status.
         is_whole = response.status == 200 and self.size is not None

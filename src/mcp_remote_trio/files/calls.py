@@ -1,0 +1,337 @@
+"""Takes one `tools/call` down to the gateway and back, with its files. `Calls.call` is the whole way."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+import trio
+
+from ..blobs.codec import EncodedMessage, encode, parse_whole
+from ..blobs.disk import Span
+from ..errors import AuthError, BodyRefused, BridgeError, FileError, MessageError, NotDelivered, Outcome
+from ..open_files import OpenFiles
+from ..protocol.messages import (
+    CALL_TOOL,
+    Caller,
+    Json,
+    JsonObject,
+    Peer,
+    Request,
+    as_list,
+    as_object,
+    as_text,
+    text_block,
+    tool_error,
+)
+from ..protocol.outcomes import advice_for, outcome_of_call
+from ..protocol.versions import is_complete, own_request
+from ..settings import Settings
+from ..tasks import Supervisor
+from ..tools.dispatchers import Dispatchers, ToolCall
+from ..tools.rules import matches_any
+from .apps import feeds_a_view, is_for_app_only
+from .deferred import DeferredResults, Materialized, task_started_by
+from .downloads.download import Download, Linked
+from .downloads.folder import DownloadFolder, NotSaved, Saved, SavedOrNot
+from .downloads.held_links import HeldLinks
+from .downloads.large_results import save_large_result
+from .downloads.links import link_on_demand
+from .downloads.plan import Audience, DownloadPlan, may_hold_files, plan_downloads
+from .downloads.render import Report, render
+from .downloads.save import Saver
+from .extension.layer import FilesExtension
+from .history import History, Ledger
+from .listing import Listing
+from .network import Network
+from .progress import Progress
+from .reader.reading import Reader
+from .reader.tool import READ_FILE_TOOL
+from .saved_files import SavedFiles
+from .uploads.marks import ExtensionMode
+from .uploads.parameters import FileParameters
+from .uploads.plan import has_any_of, may_name_files, plan_uploads, schema_suggested_by, surely_names_a_file
+from .uploads.put_back import signs_of_saved_files
+from .uploads.sending import Attachment, PlannedCall, Sender, describe_refusal
+from .uploads.walk import find_file_parameters
+from .workspace import WorkspaceFinder
+
+log = logging.getLogger(__name__)
+
+# A smaller result holds nothing on disk, and is searched faster than a thread could be reached.
+_QUICK_BYTES = 64 * 1024
+_KEPT_SCHEMAS = 256
+_KEPT_LINKS = 64
+
+T = TypeVar("T")
+
+
+@attrs.define
+class Calls:
+    _settings: Settings
+    _dispatchers: Dispatchers
+    _extension: FilesExtension
+    # Takes the requests that we make ourselves, after the client's has reached the gateway.
+    _follow_ups: Peer
+    _network: Network
+    _saved_files: SavedFiles
+    _deferred: DeferredResults
+    _supervisor: Supervisor
+    # If it is given, it takes the place of the download folder that the settings name.
+    _folder: DownloadFolder | None
+
+    _listing: Listing = attrs.field(init=False)
+    _history: History = attrs.field(init=False)
+    _reader: Reader = attrs.field(init=False)
+    _sender: Sender = attrs.field(init=False)
+    _workspaces: WorkspaceFinder = attrs.field(init=False, factory=WorkspaceFinder)
+    _held_links: HeldLinks = attrs.field(init=False, factory=HeldLinks)
+    # The latest links that were fetched, so that the reader turns their pages without fetching them again.
+    _fetched: dict[str, Saved] = attrs.field(init=False, factory=dict)
+    # By the tool's name: the entry that was walked, and what that gave.
+    _walked: dict[tuple[str, ExtensionMode], tuple[JsonObject, FileParameters]] = attrs.field(init=False, factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        env = self._settings.env
+        self._listing = Listing(env, self._dispatchers.registry)
+        self._history = History(env.state_dir)
+        self._reader = Reader(self._saved_files, env, self._supervisor)
+        self._sender = Sender(self._settings, self._saved_files, self._workspaces, self._supervisor)
+
+    async def call(self, request: Request, caller: Caller) -> Json:
+        env, progress = self._settings.env, Progress(caller, request.progress_token)
+        if not env.download_dir.is_absolute():  # Ask before the tool runs, so that its result never waits on that.
+            await self._workspaces.find(request, caller)
+        folder = self._download_folder()
+        if request.param("name") == READ_FILE_TOOL and env.materialize:
+            return await self._read(request, progress, folder)
+        self._held_links.note_call(request.param("arguments"))
+
+        try:
+            calls, uploads = await self._plan_uploads(request, progress, folder)
+            sent, attachments = (
+                await self._sender.send(uploads, request, progress, folder.path) if uploads else (request, [])
+            )
+            result = await self._call_gateway(sent, attachments, progress)
+        except FileError as error:
+            outcome = outcome_of_call(request, Outcome.NOT_RUN)
+            advice = "Nothing was sent to the tool." if outcome is Outcome.NOT_RUN else advice_for(outcome)
+            return tool_error(f"{error} {advice}")
+
+        if not isinstance(result, dict):
+            return result
+        if task_id := task_started_by(result):
+            self._deferred.remember(task_id, request)
+        if task_id or not is_complete(result):
+            return result
+        result = await self._show_described_tools(result, calls[0], request, progress)
+        return (await self._take_in(result, calls, request, progress, folder))[0] if env.materialize else result
+
+    async def materialize_task(self, call: Request, result: JsonObject, caller: Caller, token: Json) -> Materialized:
+        """Take in the result of a call that became a task."""
+        calls, progress = self._dispatchers.calls_in(call), Progress(caller, token)
+        result, report = await self._take_in(result, calls, call, progress, self._download_folder())
+        return Materialized(result, [file.path for file in report.files], report.has_failed)
+
+    # The way down.
+
+    async def _plan_uploads(
+        self, request: Request, caller: Caller, folder: DownloadFolder
+    ) -> tuple[list[ToolCall], list[PlannedCall]]:
+        """Return the tools that the request really calls, and a plan for each that may be given a file."""
+        calls, given = self._dispatchers.calls_in(request), request.param("arguments")
+        signs = signs_of_saved_files(folder.path)
+        has_users_rule = any(rule.written_at for call in calls for rule in call.rules.arguments)
+        if not (has_users_rule or may_name_files(given) or has_any_of(signs, given)):
+            return calls, []
+        try:
+            await self._dispatchers.catalog.describe(calls[0].outermost.name, request, caller)
+        except BridgeError as error:
+            if isinstance(error, AuthError) or surely_names_a_file(given):
+                raise
+        calls, mode = self._dispatchers.calls_in(request), await self._extension.mode_for(request, caller)
+        # An app is the server's own code, and must not be able to ask for files.
+        if is_for_app_only(calls[0].outermost.tool):
+            return calls, []
+        planned = []
+        for call in calls if any(call.parts for call in calls) else [calls[0].outermost]:
+            parameters = await self._parameters_of(call, ExtensionMode.OFF if call.via else mode)
+            if parameters.faults and (call.tool or not call.via):
+                raise FileError(f"{' '.join(parameters.faults)} That rule has to be corrected first.")
+            is_unknown = bool(call.via) and not call.tool and not self._dispatchers.was_looked_up(call.name)
+            for place, arguments in call.parts.items():
+                planned.append(
+                    PlannedCall(plan_uploads(arguments, parameters, signs), place, self._ledger(call), is_unknown)
+                )
+        return calls, planned
+
+    async def _parameters_of(self, call: ToolCall, mode: ExtensionMode) -> FileParameters:
+        walked = self._walked.get((call.name, mode))
+        if walked is None or walked[0] is not call.tool:
+            tool = call.tool or {
+                "name": call.name,
+                "inputSchema": schema_suggested_by(call.arguments) if call.via else {},
+            }
+            is_hosting = self._settings.env.is_hosting
+            walked = tool, await trio.to_thread.run_sync(find_file_parameters, tool, call.rules, is_hosting, mode)
+            _keep(self._walked, (call.name, mode), walked, _KEPT_SCHEMAS)
+        return walked[1]
+
+    async def _call_gateway(self, request: Request, attachments: list[Attachment], progress: Progress) -> Json:
+        try:
+            return await self._extension.call(request, progress)
+        except (NotDelivered, FileError) as error:
+            inside = [attachment for attachment in attachments if attachment.is_inside]
+            for attachment in inside:
+                await attachment.note("undelivered")
+            if isinstance(error, BodyRefused) and inside:
+                files = [attachment.file for attachment in inside]
+                return tool_error(describe_refusal(files, error, outcome_of_call(request, error.outcome)))
+            raise
+
+    # The way back.
+
+    async def _show_described_tools(
+        self, result: JsonObject, call: ToolCall, request: Request, caller: Caller
+    ) -> JsonObject:
+        result, tools = await self._dispatchers.tools_described_in(result, call, request, caller)
+        self._dispatchers.remember(call, result, tools)
+        return await trio.to_thread.run_sync(self._listing.show_described, result, tools) if tools else result
+
+    async def _take_in(
+        self, result: JsonObject, calls: list[ToolCall], request: Request, progress: Progress, folder: DownloadFolder
+    ) -> tuple[JsonObject, Report]:
+        """Plan, save and render. Return the result that the model gets, and what was saved."""
+        audience = Audience(
+            max_result_bytes=self._settings.env.max_result_bytes or request.client.max_result_bytes,
+            is_a_model=request.client.has_model,
+            has_reader=request.client.has_model and not matches_any(READ_FILE_TOOL, self._settings.ignored_tools),
+        )
+        result, offered = await self._extension.take_downloads(result, calls[0], request, progress)
+        encoded = encode(result)
+        is_large = encoded.size >= _QUICK_BYTES
+        parsed, plan = await _compute(is_large, self._plan_downloads, result, encoded, calls, audience)
+        if not (plan.downloads or offered.downloads or encoded.size > audience.max_result_bytes):
+            return result, Report([], [], has_failed=False)
+
+        # Only now is the tool's entry worth a listing: it may say that an app needs the result as it is.
+        if not calls[0].outermost.tool and await self._has_described(calls[0].outermost.name, request, progress):
+            calls = self._dispatchers.calls_in(request)
+            parsed, plan = await _compute(is_large, self._plan_downloads, result, encoded, calls, audience)
+        plan = attrs.evolve(plan, downloads=offered.downloads + plan.downloads, notes=offered.notes + plan.notes)
+        outcomes = await self._saver(request, progress, folder).save_all(plan)
+        report = Report.of(outcomes, plan.notes)
+        await folder.settle(report.files, report.has_failed or bool(result.get("isError")))
+        rendered = await _compute(is_large, render, parsed, plan, outcomes, audience)
+        result = result if rendered is parsed else rendered
+
+        await self._note_saved(outcomes)
+        tool = calls[0].outermost.tool
+        if (
+            not (feeds_a_view(tool, result) or is_for_app_only(tool))
+            and encode(result).size > audience.max_result_bytes
+        ):
+            call = calls[0] if len(calls) == 1 else calls[0].outermost
+            limit = audience.max_result_bytes
+            earlier = len(report.files)
+            result, report = await trio.to_thread.run_sync(save_large_result, result, call, report, folder, limit)
+            await self._ledger(call).note("saved", [(str(file.path), file.size) for file in report.files[earlier:]])
+        for line in report.lines:
+            log.info("%s", line)
+        return result, report
+
+    def _plan_downloads(
+        self, result: JsonObject, encoded: EncodedMessage, calls: list[ToolCall], audience: Audience
+    ) -> tuple[JsonObject, DownloadPlan]:
+        """Return the result, parsed as far as the plan needed, and the plan. For a large result it blocks."""
+        sources = [part for part in encoded.parts if not isinstance(part, Span)]
+        blocks = list(map(as_object, as_list(result.get("content"))))
+        self._held_links.note_result(sources, blocks, calls[0].outermost.arguments)
+        if encoded.has_unparsed:
+            try:
+                if not may_hold_files(calls, result, sources):
+                    return result, DownloadPlan()
+                result = parse_whole(result)
+            except MessageError:  # It is nested too deeply for us, which need not be so for the client.
+                return result, DownloadPlan()
+        plan = plan_downloads(calls, result, self._settings.env, self._settings.gateway, audience)
+        for download in plan.downloads:
+            log.debug("%s: saving %s, since %s.", download.call.name, download.info.name or "a file", download.reason)
+        return result, plan
+
+    async def _has_described(self, name: str, request: Request, caller: Caller) -> bool:
+        try:
+            return bool(await self._dispatchers.catalog.describe(name, request, caller))
+        except BridgeError:  # The result is in hand, and must not be lost for that.
+            return False
+
+    async def _note_saved(self, outcomes: dict[Download, SavedOrNot]) -> None:
+        by_call: dict[ToolCall, list[tuple[str, int]]] = {}
+        for download, outcome in outcomes.items():
+            if isinstance(outcome, Saved):
+                by_call.setdefault(download.call, []).append((str(outcome.path), outcome.size))
+                if isinstance(download, Linked):
+                    _keep(self._fetched, download.address, outcome, _KEPT_LINKS)
+        for call, files in by_call.items():
+            await self._ledger(call).note("saved", list(dict.fromkeys(files)))
+
+    # The reader.
+
+    async def _read(self, request: Request, progress: Progress, folder: DownloadFolder) -> JsonObject:
+        """Answer a call of the reader. If its `path` is a link that a result held, that is saved first."""
+        [call], arguments = self._dispatchers.calls_in(request), as_object(request.param("arguments"))
+        address = as_text(arguments.get("path")).strip()
+        saved = self._fetched.get(address)
+        if saved is None or not await trio.to_thread.run_sync(saved.path.exists):
+            try:
+                link = await trio.to_thread.run_sync(link_on_demand, address, call, self._held_links)
+            except FileError as error:
+                return tool_error(str(error))
+            if link is None:
+                return await self._reader.answer(arguments, folder.path)
+            if not self._settings.env.download_links:
+                return tool_error("The bridge's setting ARCADE_DOWNLOAD_LINKS is off, so no link is fetched.")
+            outcome = await self._saver(request, progress, folder).save_remote(link, is_alone=False)
+            if isinstance(outcome, NotSaved):
+                return tool_error(f"The link was not downloaded. {outcome.reason}")
+            await self._note_saved({link: outcome})
+            saved = outcome
+        answer = await self._reader.answer(arguments | {"path": str(saved.path)}, folder.path)
+        return answer | {"content": [*answer["content"], text_block(f"Saved {saved}")]}
+
+    def _download_folder(self) -> DownloadFolder:
+        path = self._workspaces.latest.download_folder(self._settings.env.download_dir)
+        return self._folder or DownloadFolder(path, self._saved_files)
+
+    def _ledger(self, call: ToolCall) -> Ledger:
+        return Ledger(self._history, self._settings.gateway, call.name)
+
+    def _saver(self, cause: Request, progress: Progress, folder: DownloadFolder) -> Saver:
+        async def follow_up(method: str, params: JsonObject, files: OpenFiles) -> Json:
+            # Chunks pace themselves, and so want to hear of a 429.
+            request = attrs.evolve(
+                own_request(method, params, cause), files=files, waits_out_throttling=method != CALL_TOOL
+            )
+            return await self._follow_ups.call(request, progress)
+
+        env = self._settings.env
+        return Saver(
+            env=env,
+            folder=folder,
+            progress=progress,
+            follow_up=follow_up,
+            network=self._network,
+            held_links=self._held_links,
+            reader=self._reader,
+        )
+
+
+async def _compute(is_large: bool, work: Callable[..., T], *arguments: object) -> T:
+    return await trio.to_thread.run_sync(work, *arguments) if is_large else work(*arguments)
+
+
+def _keep(kept: dict[Any, T], key: object, value: T, limit: int) -> None:
+    """Add to a dict that forgets its oldest entries."""
+    kept[key] = value
+    if len(kept) > limit:
+        del kept[next(iter(kept))]

@@ -1,0 +1,269 @@
+"""Lays a tool's result out for the rules: each call's output, the strings in it, and the keys beside those.
+
+A result usually holds its payload twice, as JSON in a text block and as `structuredContent`. Each copy gives
+an `Output`. Behind a dispatcher, the output may be wrapped in an envelope, and a batch has one for each call.
+"""
+
+import functools
+import posixpath
+import re
+from collections.abc import Iterator
+
+import attrs
+
+from ...blobs.places import InnerJson, Place, depth_of, inner_json, looks_like_json
+from ...blobs.text import SpanPlaceholders, Text, length_of
+from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
+from ...text import cache_by_name, squash, words
+from ...tools.dispatchers import ToolCall
+from ...tools.rules import ANY, JsonPath, is_at
+from .base64_runs import with_prose_in_memory
+from .names import FileInfo
+from .words import WORDS, has_any, shows_source
+
+# Shorter base64 is a file only under a key for content, since ids and digests are base64 too.
+MIN_RUN_CHARACTERS = 256
+
+# The keys under which a dispatcher may put an inner tool's text.
+_ENVELOPE_KEYS = ("output", "result", "data")
+_BATCH_KEYS = ("results", "responses", "outputs")
+_JSON_FILE = re.compile(r"[^/\\]+\.(\w*json\w*|ipynb|gltf|excalidraw|har|map|webmanifest)\Z", re.I)
+_LONGEST_NAME = 300
+_NO_SPANS = SpanPlaceholders()
+
+
+@attrs.frozen(eq=False)
+class Output:
+    """One copy of what one call returned."""
+
+    call: ToolCall
+    # Its place in the result.
+    place: Place
+    value: Json
+    # The ids of the values inside it that are outputs of their own.
+    inner_outputs: frozenset[int] = frozenset()
+
+    def objects(self) -> Iterator[tuple[Place, JsonObject]]:
+        """Yield each object that may be the tool's own payload, outermost first. A dispatcher may have wrapped it."""
+        waiting = [(self.place, self.value)]
+        for place, value in waiting:
+            if isinstance(value, dict):
+                yield place, value
+                if self.call.via is not None:
+                    waiting += [((*place, key), item) for key, item in value.items() if isinstance(item, dict)]
+
+
+@attrs.define(eq=False)
+class Field:
+    """One string of an output."""
+
+    call: ToolCall
+    place: Place
+    # From the top of its output, with ANY for each list item.
+    path: JsonPath
+    # The objects around it, outermost first.
+    parents: tuple["Siblings", ...]
+    # The string, with a short placeholder for each part that is on disk.
+    masked: str
+    placeholders: SpanPlaceholders
+
+    @property
+    def key(self) -> str:
+        """The nearest key. Empty if there is none."""
+        return next((step for step in reversed(self.path) if step != ANY), "")
+
+    @property
+    def is_in_list(self) -> bool:
+        return isinstance(self.place[-1], int)
+
+    @property
+    def is_message(self) -> bool:
+        """Whether it is all that the tool returned."""
+        return not self.path or (self.call.via is not None and len(self.path) == 1 and self.key in _ENVELOPE_KEYS)
+
+    @property
+    def siblings(self) -> "Siblings":
+        """The object that it is a value of. A list's items have no siblings."""
+        return self.parents[-1] if self.parents and not self.is_in_list else _NO_SIBLINGS
+
+    def is_at(self, patterns: tuple[JsonPath, ...]) -> bool:
+        """Return True if a rule's pattern names it, with or without a dispatcher's envelope in front."""
+        before_lists = (*self.path, ANY).index(ANY)
+        starts = range(before_lists + 1) if self.call.via else (0,)
+        return any(is_at(self.path[start:], patterns) for start in starts)
+
+    def text(self, start: int = 0, end: int | None = None) -> Text:
+        return self.placeholders.unmask(self.masked[start:end])
+
+
+def outputs_of(calls: list[ToolCall], result: JsonObject, *, structured_first: bool = False) -> Iterator[Output]:
+    """Yield the outputs in each text block and in the structured content. Each is parsed only when it is reached."""
+    blocks = enumerate(map(as_object, as_list(result.get("content"))))
+    copies: list[tuple[Place, Json]] = [
+        (("content", index, "text"), block.get("text")) for index, block in blocks if block.get("type") == "text"
+    ]
+    structured = result.get("structuredContent")
+    if as_object(structured).keys() == {"result"}:  # The Python SDK, FastMCP and Arcade wrap a list or a string so.
+        copies.append((("structuredContent", "result"), result["structuredContent"]["result"]))
+    elif structured is not None:
+        copies.append((("structuredContent",), structured))
+    is_batch = calls[0].via is not None and calls[0].via.is_batch
+    call = calls[0] if len(calls) == 1 else calls[0].outermost
+    for place, value in reversed(copies) if structured_first else copies:
+        for output in _outputs_at(place, value, call, calls if is_batch else []):
+            if not output.call.rules.returns_text and not _is_a_json_files_own_text(output, structured):
+                yield output
+
+
+def _outputs_at(place: Place, value: Json, call: ToolCall, batch: list[ToolCall]) -> Iterator[Output]:
+    if step := inner_json(value):
+        place, value = (*place, step), step.value
+    inner: list[tuple[Place, Json, ToolCall]] = []
+    if found := _batch_results(value, place, len(batch)):
+        inner = [((*found[0], index), item, batch[index]) for index, item in enumerate(found[1])]
+    elif call.via is not None and isinstance(value, dict):
+        inner = [((*place, key), value[key], call) for key in _ENVELOPE_KEYS if looks_like_json(value.get(key))]
+    yield Output(call, place, value, frozenset(id(item) for _, item, _ in inner))
+    for inner_place, item, inner_call in inner:
+        yield from _outputs_at(inner_place, item, inner_call, [])
+
+
+def _batch_results(value: Json, place: Place, count: int) -> tuple[Place, list[Json]] | None:
+    """Return the list that has a result for each of a batch's `count` calls, in their order, and its place."""
+    if isinstance(value, list):
+        return (place, value) if count and len(value) == count else None
+    for key, item in as_object(value).items() if count else ():
+        if isinstance(item, dict) or key in _BATCH_KEYS:
+            if found := _batch_results(item, (*place, key), count):
+                return found
+    return None
+
+
+def _is_a_json_files_own_text(output: Output, structured: Json) -> bool:
+    """Return True if the call asked for a JSON file, and this text is neither a record about it nor a copy of one."""
+    if not isinstance(output.place[-1], InnerJson) or not shows_source(output.call.name):
+        return False
+    matches = (_JSON_FILE.search(as_text(value)[-_LONGEST_NAME:]) for value in output.call.arguments.values())
+    asked_for = next((match[0] for match in matches if match), None)
+    if asked_for is None:
+        return False
+    is_copy = isinstance(structured, dict) and as_object(output.value).keys() == structured.keys()
+    is_record = any(as_text(value).endswith(asked_for) for _, found in output.objects() for value in found.values())
+    return not is_copy and not is_record
+
+
+def fields_of(output: Output) -> list[Field]:
+    """Return the strings of an output that may be a file, hold one or link to one."""
+    fields: list[Field] = []
+    takes_all = bool(output.call.rules.returns_bytes)
+
+    def add(value: Text, place: Place, path: JsonPath, parents: tuple[Siblings, ...]) -> None:
+        placeholders = _NO_SPANS
+        if not isinstance(value, str):
+            placeholders = SpanPlaceholders()
+            value = placeholders.mask(with_prose_in_memory(value, depth_of(place)))
+        fields.append(Field(output.call, place, path, parents, value, placeholders))
+
+    def walk(holder: Json, place: Place, path: JsonPath, parents: tuple[Siblings, ...]) -> None:
+        if isinstance(holder, dict):
+            parents = (*parents, Siblings(holder))
+        for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            step = key if isinstance(key, str) else ANY
+            if isinstance(value, dict | list):
+                if id(value) not in output.inner_outputs:
+                    walk(value, (*place, key), (*path, step), parents)
+            elif isinstance(value, Text) and (takes_all or _may_matter(step, value)):
+                if id(value) not in output.inner_outputs:
+                    add(value, (*place, key), (*path, step), parents)
+
+    if isinstance(output.value, dict | list):
+        walk(output.value, output.place, (), ())
+    elif isinstance(output.value, Text):
+        add(output.value, output.place, (), ())
+    return fields
+
+
+def _may_matter(key: str, value: Text) -> bool:
+    """A quick test that spares the rules the short strings that most results are made of."""
+    if not isinstance(value, str) or len(value) >= MIN_RUN_CHARACTERS or value.startswith(("http", "data:", "/")):
+        return True
+    return (is_content_key(key) and " " not in value) or (key in _ENVELOPE_KEYS and "://" in value)
+
+
+@cache_by_name
+def is_content_key(key: str) -> bool:
+    """Return True for a key such as `content`, `fileBytes` or `base64_image`, and not for `file_name`."""
+    key_words = words(key)
+    return has_any("carrier", key_words[-1:]) or has_any("base64", key_words)
+
+
+class Siblings:
+    """What the keys of one object say about a file in it."""
+
+    def __init__(self, holder: JsonObject) -> None:
+        self.holder = holder
+
+    @functools.cached_property
+    def values(self) -> JsonObject:
+        """Its members, by the spelling that `squash` gives. A member such as `info` may describe the file for it."""
+        own = {squash(key): value for key, value in self.holder.items()}
+        if not any(has_any(keys, own) for keys in ("name_keys", "type_keys", "size_keys")):
+            for member in own.values():
+                inner = {squash(key): value for key, value in as_object(member).items()}
+                if has_any("type_keys", inner):
+                    return inner | own
+        return own
+
+    def info(self, key: str = "") -> FileInfo:
+        """`pdf_name` goes with `pdf_base64`. A plain `name` may be that of the document that it was made from."""
+        subject = subject_of(key)
+        name, media_type = self.text("name_keys"), self.text("type_keys")
+        if subject in WORDS["rendering"] and not (name or "").lower().endswith(f".{subject}"):
+            media_type = None
+            if name:
+                name = posixpath.splitext(name)[0] + ("-" if subject in WORDS["incidental"] else ".") + subject
+        return FileInfo(self.text("name_keys", subject) or name, self.text("type_keys", subject) or media_type)
+
+    def encoding_of(self, key: str) -> str:
+        """Return the stated encoding. It is about one value only: the longest that could be the content."""
+        stated = "base64" if self.values.get("isbase64") is True else (self.text("encoding_keys") or "").lower()
+        return stated if stated and key == self.content_key else ""
+
+    @functools.cached_property
+    def content_key(self) -> str | None:
+        lengths = {key: length_of(value) for key, value in self.holder.items() if isinstance(value, Text)}
+        candidates = [key for key, length in lengths.items() if length >= MIN_RUN_CHARACTERS or is_content_key(key)]
+        return max(candidates, key=lambda key: (is_content_key(key), lengths[key]), default=None)
+
+    @property
+    def total_size(self) -> int | None:
+        return next(iter(self.numbers("total_keys", "size_keys")), None)
+
+    @property
+    def offset(self) -> int | None:
+        return next(iter(self.numbers("offset_keys")), None)
+
+    def flags(self, list_name: str) -> list[bool]:
+        return [self.values[key] for key in WORDS[list_name] if isinstance(self.values.get(key), bool)]
+
+    def text(self, list_name: str, prefix: str = "") -> str | None:
+        return next(filter(None, (as_text(self.values.get(prefix + key)) for key in WORDS[list_name])), None)
+
+    def numbers(self, *list_names: str) -> list[int]:
+        found = (whole_number(self.values.get(key)) for name in list_names for key in WORDS[name])
+        return [number for number in found if number is not None]
+
+
+_NO_SIBLINGS = Siblings({})
+
+
+def subject_of(key: str) -> str:
+    """Return what a key is about: `pdf`, for `pdf_base64`."""
+    return next((word for word in words(key) if word not in WORDS["base64"]), "")
+
+
+def whole_number(value: Json) -> int | None:
+    """Google's APIs send sizes as strings."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
+        return int(value)
+    return value if type(value) is int and value >= 0 else None

@@ -1,0 +1,187 @@
+"""Remembers the links that results held, so that the reader can fetch one when the model asks for it.
+
+Fetching a URL sends that URL to its host. So the model must not be able to make one up, or to put words in
+one: it may only choose among links that a result held before the model itself wrote them. Both memories are
+of a fixed size. That of the model's own links forgets nothing, so it cannot be flushed; it may only, rarely,
+refuse a link that the model never gave.
+"""
+
+import collections
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
+
+import attrs
+
+from ...blobs.places import strings_in
+from ...errors import FileError
+from ...protocol.messages import Json, JsonObject, as_text
+from .names import url_names_a_file
+
+MAX_KEPT_BYTES = 4 * 2**20
+_MAX_BYTES_OF_ONE_RESULT = MAX_KEPT_BYTES // 2
+# What an entry costs beyond its links.
+_ENTRY_BYTES = 300
+# The words before a link are kept with it, since they may say that it is for consent.
+_LABEL_BYTES = 48
+_MAX_ARGUMENT_CHARACTERS = 500
+_GIVEN_SLOTS = 2**19
+
+_LINK_IN_JSON = re.compile(rb'https?:[^" ]{4,8192}+')
+_ESCAPE = re.compile(r"\\+(u[0-9a-fA-F]{4}|.|\Z)")
+_END_OF_LINK = re.compile(r"""[.;:!?*_]*+(\Z|[\s"'<>`)\]|,])""")
+# A host with a path, or one after "//". It stops where markup might, so that two spellings stop alike.
+# The path is only looked at, and not passed over, since another link may stand in its query.
+_ADDRESS = re.compile(r"(?<![\w.@-])(?P<host>[\w-]++(?:[.:][\w-]++)++)(?=(?P<path>[/?#][\w./?=&%:~+#@-]{0,2000}+)?)")
+_SAYS_CONSENT = re.compile(
+    r"authori[sz]|authenticat|oauth|consent|(sign|log)[ _-]?in(?![a-z])|redirect|unsubscribe|verif(y|ication)|magic",
+    re.I,
+)
+
+
+def is_consent_link(url: str, label: str) -> bool:
+    """Return True if visiting the link may sign someone in, or give or withdraw their consent."""
+    address, _, query = url.partition("?")
+    is_named_so = bool(_SAYS_CONSENT.search(address.partition("://")[2].partition("/")[2])) and not url_names_a_file(
+        url
+    )
+    return is_named_so or bool(_SAYS_CONSENT.search(label)) or "redirect_uri=" in query or "response_type=" in query
+
+
+@attrs.frozen
+class _Result:
+    # How many calls had been made when it came.
+    turn: int
+    # Each link with its label, as JSON source, with a null byte between them.
+    links: bytes
+    # Its `resource_link` blocks, by URI.
+    resources: dict[str, JsonObject]
+    # The short arguments of its call.
+    arguments: list[str]
+
+    @property
+    def size(self) -> int:
+        return (
+            _ENTRY_BYTES * (1 + len(self.resources))
+            + len(self.links)
+            + sum(map(len, [*self.resources, *self.arguments]))
+        )
+
+
+class HeldLinks:
+    def __init__(self) -> None:
+        self._results: collections.deque[_Result] = collections.deque()
+        self._size = 0
+        self._turn = 0
+        self._lock = threading.Lock()
+        # A Bloom filter of the addresses that the model gave. Each slot has the turn at which it was first set.
+        self._given = memoryview(bytearray(4 * _GIVEN_SLOTS)).cast("I")
+
+    def note_call(self, arguments: Json) -> None:
+        """Note the addresses in a call's arguments. For long arguments it blocks."""
+        self._turn += 1
+        for text in strings_in(arguments):
+            if "/" in text or "?" in text or "%" in text:
+                for address in _addresses_in(text):
+                    for slot in _slots_of(address):
+                        self._given[slot] = self._given[slot] or self._turn
+
+    def note_result(self, sources: Iterable[bytes | memoryview], blocks: list[JsonObject], arguments: Json) -> None:
+        """Note the links in a result, given as JSON source. For a large result it blocks."""
+        links = bytearray()
+        for source in sources:
+            for found in _LINK_IN_JSON.finditer(source):
+                start, end = found.span()
+                links += source[max(0, start - _LABEL_BYTES) : end]
+                links.append(0)
+                if len(links) > _MAX_BYTES_OF_ONE_RESULT:
+                    break
+        resources = {
+            as_text(block.get("uri")): {key: as_text(block.get(key))[:200] for key in ("name", "mimeType")}
+            for block in blocks[:1000]
+            if block.get("type") == "resource_link"
+        }
+        if not links and not resources:
+            return
+        short = [text.casefold() for text in strings_in(arguments) if len(text) <= _MAX_ARGUMENT_CHARACTERS]
+        with self._lock:
+            self._results.append(_Result(self._turn, bytes(links), resources, short[:20]))
+            self._size += self._results[-1].size
+            while self._size > MAX_KEPT_BYTES:
+                self._size -= self._results.popleft().size
+
+    def resource_link(self, uri: str) -> JsonObject | None:
+        """Return the `resource_link` block that had this URI, if a result held one."""
+        holders = (result for result in list(self._results) if uri in result.resources)
+        return next((result.resources[uri] | {"uri": uri} for result in holders), None)
+
+    def check(self, url: str) -> None:
+        """Raise unless the model may have this link fetched. It blocks."""
+        holders = [(result, labels) for result in list(self._results) if (labels := _labels_of(url, result.links))]
+        if not holders:
+            raise FileError(
+                "That is not a link that a recent result held, and this tool fetches no other. "
+                "Give the link exactly as the result gave it, or call that tool again."
+            )
+        if any(is_consent_link(url, label) for _, labels in holders for label in labels):
+            raise FileError("That link is for signing in or giving consent, so only the user may open it.")
+        first = holders[0][0]
+        if first.turn >= self._first_given(url) or _is_made_of(url, first.arguments):
+            raise FileError("That link came from a call's own arguments, so it is not fetched. The user can open it.")
+
+    def may_be_the_models(self, url: str) -> bool:
+        return self._first_given(url) <= self._turn
+
+    def _first_given(self, url: str) -> float:
+        """Return the turn at which the model first gave this link, or a start of it that goes beyond its host."""
+        address = next(_addresses_in(url), "")
+        delimiters = [found.start() for found in re.finditer(r"[/?#&.]", address)]
+        host_end = len(re.split("[/?#]", address)[0])
+        starts = [address, *(address[:end] for end in delimiters if end > host_end)]
+        turns = ([self._given[slot] for slot in _slots_of(start)] for start in starts)
+        return min((max(found) for found in turns if all(found)), default=float("inf"))
+
+
+def _addresses_in(text: str) -> Iterator[str]:
+    """Yield each address in one spelling, without its scheme, since a tool may give it back in another."""
+    text = unquote(text.replace("\\/", "/")).casefold()
+    for found in _ADDRESS.finditer(text):
+        if found["path"] or text.endswith("//", 0, found.start()):
+            yield found["host"].removesuffix(":443").removesuffix(":80") + (found["path"] or "").rstrip("./?:#")
+
+
+def _slots_of(address: str) -> list[int]:
+    bits = hash(address)
+    return [(bits >> shift) % _GIVEN_SLOTS for shift in (0, 20, 40)]
+
+
+def _labels_of(url: str, links: bytes) -> list[str]:
+    """Return the words before each place where exactly this link stood."""
+    pieces = sorted(set(re.findall(rb"[A-Za-z0-9]+", url.encode(errors="replace"))), key=len, reverse=True)[:8]
+    candidates = links.split(b"\0") if all(piece in links for piece in pieces) else []
+    for piece in pieces:
+        candidates = [candidate for candidate in candidates if piece in candidate]
+    labels = []
+    for candidate in candidates:
+        text = _ESCAPE.sub(_unescaped, candidate.decode(errors="replace"))
+        for found in re.finditer(re.escape(url), text):
+            if _END_OF_LINK.match(text, found.end()):
+                # The label is its own key, or its own line. If it stands alone, it is the line before.
+                before = text[: found.start()].rstrip('": \n')
+                labels.append(re.split(r'["\n]|https?://\S*', before)[-1] + " ")
+    return labels
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """Undo one escape of JSON, at any depth of JSON inside a string."""
+    code = escape[1]
+    return chr(int(code[1:], 16)) if len(code) == 5 else "\n" if code in ("n", "r", "t") else code
+
+
+def _is_made_of(url: str, arguments: list[str]) -> bool:
+    """Return True if one argument named the link's host, and another stands in it, as from a tool that builds URLs."""
+    host, _, rest = unquote(url).casefold().partition("://")[2].partition("/")
+    host_name = host.partition(":")[0]
+    others = [text for text in arguments if host_name not in text and len(text) >= 4]
+    return any(host_name in text for text in arguments) and any(text in rest.replace("+", " ") for text in others)

@@ -1,0 +1,151 @@
+"""Decides which files a result holds or leads to. It uses no network, and changes nothing."""
+
+import base64
+import binascii
+import string
+from collections.abc import Iterable
+
+import attrs
+
+from ...blobs.text import Text, length_of
+from ...net.urls import Url
+from ...protocol.messages import JsonObject, as_list, as_object, as_text
+from ...settings import Environment
+from ...tools.dispatchers import ToolCall
+from .. import media
+from ..apps import feeds_a_view, is_for_app_only
+from .chunks import Chunked, find_chunked
+from .download import Download
+from .embedded import MIN_FILE_CHARACTERS, NATIVE_MEDIA_CHARACTERS, find_embedded
+from .fields import MIN_RUN_CHARACTERS, Field, fields_of, outputs_of
+from .links import find_links
+from .names import with_name_from_call
+from .words import WORDS
+
+MAX_FILES = 200
+MAX_LINKS = 20
+# The share of a result's limit that its pictures may take.
+_PICTURES_SHARE = 0.8
+
+
+@attrs.frozen(kw_only=True)
+class Audience:
+    """Who gets the result."""
+
+    max_result_bytes: int
+    # A terminal shows no picture and plays no sound, so there even small ones are saved.
+    is_a_model: bool = True
+    has_reader: bool = True
+
+
+@attrs.define
+class DownloadPlan:
+    downloads: list[Download] = attrs.field(factory=list)
+    # Sentences about the limits that were reached.
+    notes: list[str] = attrs.field(factory=list)
+    # How much base64 each picture that is shown may have.
+    picture_characters: int = 0
+    # Whether an MCP App reads the structured content, which must then stay as it is.
+    feeds_view: bool = False
+
+
+def plan_downloads(
+    calls: list[ToolCall], result: JsonObject, env: Environment, gateway: Url, audience: Audience
+) -> DownloadPlan:
+    """`result` has no unparsed part. If it has parts on disk, this reads them, and so blocks."""
+    outermost = calls[0].outermost
+    if is_for_app_only(outermost.tool):
+        return DownloadPlan(feeds_view=True)
+    blocks = [as_object(block) for block in as_list(result.get("content"))]
+    plan = DownloadPlan(feeds_view=feeds_a_view(outermost.tool, result))
+    outputs = [output for output in outputs_of(calls, result) if not plan.feeds_view or output.place[0] == "content"]
+    fields = [field for output in outputs for field in fields_of(output)]
+    may_fetch = not result.get("isError")
+
+    chunked = find_chunked(outputs) if env.download_chunked and may_fetch and not plan.feeds_view else []
+    for download in chunked:
+        if (download.total or 0) > env.max_download_bytes:
+            download.places = []  # It will be refused, so the result stays, and a first page is saved as a part.
+    fields = [field for field in fields if not _is_first_page(field, chunked)]
+    if not fields and not chunked and all(block.get("type") == "text" for block in blocks):
+        return plan
+
+    plan.picture_characters = _picture_characters(blocks, audience)
+    call = calls[0] if len(calls) == 1 else outermost
+    embedded = find_embedded(fields, blocks, call, plan.picture_characters)
+    links = find_links(fields, blocks, call, gateway, bool(embedded)) if env.download_links and may_fetch else []
+    if len(embedded) == 1:
+        embedded[0].info = with_name_from_call(embedded[0].info, embedded[0].call.arguments)
+    if len(embedded) > MAX_FILES:
+        plan.notes.append(f"Only the first {MAX_FILES} files were saved. Ask for fewer at a time.")
+    if len(links) > MAX_LINKS:
+        plan.notes.append(f"{len(links) - MAX_LINKS} more links were left: {MAX_LINKS} a result are fetched.")
+    plan.downloads = [*chunked, *embedded[:MAX_FILES], *links[:MAX_LINKS]]
+    return plan
+
+
+def _is_first_page(field: Field, chunked: list[Chunked]) -> bool:
+    return any(field.place == (*place, download.content_key) for download in chunked for place in download.places)
+
+
+def _picture_characters(blocks: list[JsonObject], audience: Audience) -> int:
+    if not audience.is_a_model:
+        return 0
+    holders = [as_object(block.get("resource")) or block for block in blocks]
+    pictures = [
+        item.get("data") or item.get("blob") for item in holders if media.is_viewable(as_text(item.get("mimeType")))
+    ]
+    sizes = [min(length_of(data), NATIVE_MEDIA_CHARACTERS) for data in pictures if isinstance(data, Text)]
+    room = int(audience.max_result_bytes * _PICTURES_SHARE)
+    return NATIVE_MEDIA_CHARACTERS if sum(sizes) <= room else min(NATIVE_MEDIA_CHARACTERS, room // len(sizes))
+
+
+# The rest is the test on a large result's bytes. It translates them to a mask, so as to search at C's speed.
+# Backslashes count as base64, since JSON escapes its line breaks.
+_RUN_BYTES = (string.ascii_letters + string.digits + "+/_-\\").encode()
+_MASK = bytes(ord("x") if byte in _RUN_BYTES else ord(" ") for byte in range(256))
+_RUN = b"x" * MIN_RUN_CHARACTERS
+_CONTENT_KEYS = tuple(word.encode() for word in (*WORDS["carrier"], "b64"))
+_WINDOW_BYTES = 256 * 1024
+_BEFORE_BYTES = 64
+
+
+def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[bytes | memoryview]) -> bool:
+    """Return True if a large result is worth parsing, given the JSON source of its parts. It blocks.
+
+    It is if a rule says that it holds a file, or it has a long run of base64 that is called so, stands under a
+    key for content, or has a file's signature. A result this large is itself what the call was for, so its
+    links are left for the reader.
+    """
+    if any(as_object(block).get("type") != "text" for block in as_list(result.get("content"))):
+        return True
+    if all(call.rules.returns_text for call in calls):
+        return False
+    if any(call.rules.returns_bytes or call.rules.returns_url for call in calls):
+        return True
+    return any(
+        _has_run_of_a_file(bytes(source[max(0, start - _BEFORE_BYTES) : start + _WINDOW_BYTES + MIN_FILE_CHARACTERS]))
+        for source in sources
+        for start in range(0, len(source), _WINDOW_BYTES)
+    )
+
+
+def _has_run_of_a_file(window: bytes) -> bool:
+    mask = window.translate(_MASK) + b" "
+    end = 0
+    while (start := mask.find(_RUN, end)) >= 0:
+        end = mask.find(b" ", start)
+        before = window[max(0, start - _BEFORE_BYTES) : start].lower()
+        if b"base64" in before or before.rstrip(b'\\": ').endswith(_CONTENT_KEYS):
+            return True
+        # The run may begin with the last word of the line before it.
+        if end - start >= MIN_FILE_CHARACTERS and any(map(_has_signature, window[start : start + 64].split(b"\\n"))):
+            return True
+    return False
+
+
+def _has_signature(source: bytes) -> bool:
+    try:
+        return media.has_signature(base64.urlsafe_b64decode(source.replace(b"\\", b"")[:16]))
+    except binascii.Error:
+        return False

@@ -1,0 +1,232 @@
+"""Makes the result that the model gets: paths in place of bytes, and a report of what was saved. No I/O.
+
+The report goes in both copies of a result, since a client may show the model only one.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+
+import attrs
+
+from ...blobs.places import Change, set_to, with_changes
+from ...blobs.text import length_of
+from ...errors import Outcome
+from ...protocol.messages import JsonObject, as_list, as_object, as_text, text_block
+from ...protocol.outcomes import advice_for
+from ...text import excerpt
+from .. import media
+from ..output_schema import NOTES_KEY, SAVED_FILES_KEY
+from ..reader.tool import READ_FILE_TOOL
+from ..saved_files import StandIn
+from .chunks import Chunked
+from .download import Download, Embedded, InBlock, InField, Linked
+from .fields import Field
+from .folder import NotSaved, Saved, SavedOrNot
+from .plan import Audience, DownloadPlan
+
+PATH_SUFFIX = "_local_path"
+FAILURE_SUFFIX = "_download_error"
+# The text of all the files of one result.
+TEXT_BYTES = 16 * 1024
+_FIRST_LINES = 10
+_FIRST_LINES_BYTES = 600
+# The most base64 that Anthropic's API takes for one image.
+_LARGEST_SHOWN = 5 * 2**20
+
+
+@attrs.frozen
+class Report:
+    files: list[Saved]
+    # What else the model should know: failures, warnings, and limits that were reached.
+    notes: list[str]
+    # Whether something was not saved, so that a later try might do better.
+    has_failed: bool
+
+    @classmethod
+    def of(cls, outcomes: Mapping[Download, SavedOrNot], notes: Iterable[str] = ()) -> "Report":
+        files = {outcome.path: outcome for outcome in outcomes.values() if isinstance(outcome, Saved)}
+        failures = [
+            f"{_failure_of(download)} {outcome.reason}"
+            for download, outcome in outcomes.items()
+            if isinstance(outcome, NotSaved) and not (isinstance(download, Linked) and download.is_guess)
+        ]
+        sources = [
+            f"{outcome.path.name if isinstance(outcome, Saved) else 'One file'} is the resource {spot.uri}"
+            for download, outcome in outcomes.items()
+            for spot in (download.spots if isinstance(download, Embedded) else ())
+            if isinstance(spot, InBlock) and spot.uri and not spot.stays
+        ]
+        warnings = [warning for file in files.values() if (warning := _warning_about(file))]
+        return cls(list(files.values()), list(dict.fromkeys([*sources, *warnings, *failures, *notes])), bool(failures))
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self.notes, *(f"Saved {file}" for file in self.files)]
+
+
+def _failure_of(download: Download) -> str:
+    if isinstance(download, Linked):
+        return f"Did not download {excerpt(download.address.partition('?')[0])}."
+    if isinstance(download, Embedded):
+        return "A file was not saved."
+    return f"{advice_for(Outcome.RAN)} {excerpt(download.info.name or 'Its file', 80)} was not saved."
+
+
+def _warning_about(file: Saved) -> str | None:
+    if file.is_part:
+        return f"Only part of the file came, which is {file.path.name}."
+    return f"{file.path.name} does not end as its format does, so it may be incomplete." if file.lacks_ending else None
+
+
+def render(
+    result: JsonObject, plan: DownloadPlan, outcomes: Mapping[Download, SavedOrNot], audience: Audience
+) -> JsonObject:
+    """Return a new result. A part of it that has no change keeps its own spelling."""
+    report = Report.of(outcomes, plan.notes)
+    if not report.lines:
+        return result
+    result = as_object(with_changes(result, _changes(outcomes)))
+    excerpts = _excerpts(report.files, min(TEXT_BYTES, audience.max_result_bytes // 8) if audience.is_a_model else 0)
+
+    blocks = _blocks_with_paths(as_list(result.get("content")), outcomes)
+    for file, shown in excerpts.items():
+        heading = "The text of" if shown.is_whole else "The first lines of"
+        blocks.append(text_block(f"{heading} {file.path.name}:\n{shown.text}"))
+    lines = report.lines
+    if audience.has_reader and any(_has_more_to_read(file, excerpts.get(file)) for file in report.files):
+        lines.append(f"{READ_FILE_TOOL} reads a saved file.")
+    result = result | {"content": [*blocks, text_block("\n".join(lines))]}
+    # A file over the cap is our own choice. Any other failure in its chunks is the tool's.
+    failed = [item for item, outcome in outcomes.items() if isinstance(outcome, NotSaved) and not outcome.is_over_cap]
+    if len(failed) == len(outcomes) and any(isinstance(download, Chunked) for download in failed):
+        result["isError"] = True
+
+    # A result that has no structured content is given none: Codex would then show nothing else.
+    if isinstance(result.get("structuredContent"), dict) and not plan.feeds_view:
+        entries = [entry_for(file, excerpts[file].text if file in excerpts else None) for file in report.files]
+        added = {SAVED_FILES_KEY: entries, NOTES_KEY: report.notes}
+        result["structuredContent"] = result["structuredContent"] | {
+            key: items for key, items in added.items() if items
+        }
+    return result
+
+
+def _changes(outcomes: Mapping[Download, SavedOrNot]) -> Iterator[Change]:
+    splices: dict[Field, list[tuple[InField, str]]] = {}
+    for download, outcome in outcomes.items():
+        if isinstance(download, Embedded):
+            for spot in download.spots:
+                if isinstance(spot, InField) and (text := _text_for(spot, outcome)) is not None:
+                    splices.setdefault(spot.field, []).append((spot, text))
+        elif isinstance(download, Linked) and (isinstance(outcome, Saved) or not download.is_guess):
+            yield from (_added_beside(field, outcome) for field in download.fields)
+        elif isinstance(download, Chunked) and isinstance(outcome, Saved):
+            yield from ((place, functools.partial(download.finished, outcome)) for place in download.places)
+        elif isinstance(download, Chunked) and download.first is not None:
+            yield from (set_to((*place, download.content_key), _path_or_reason(outcome)) for place in download.places)
+    for field, replacements in splices.items():
+        pieces, position = [], 0
+        for spot, text in sorted(replacements, key=lambda replacement: replacement[0].start):
+            pieces += [field.masked[position : spot.start], text]
+            position = spot.end
+        yield set_to(field.place, field.placeholders.unmask("".join([*pieces, field.masked[position:]])))
+
+
+def _text_for(spot: InField, outcome: SavedOrNot) -> str | None:
+    """Return what takes the place of a file's base64, or None if the base64 has to stay."""
+    if spot.is_whole:
+        return _path_or_reason(outcome)
+    if isinstance(outcome, Saved):
+        return str(StandIn(str(outcome.path), outcome.sha256 or "", spot.spelling))
+    # A picture that was not saved could not be put back, if its document were written again.
+    return None if spot.spelling.prefix else _path_or_reason(outcome)
+
+
+def _path_or_reason(outcome: SavedOrNot) -> str:
+    if isinstance(outcome, Saved):
+        return str(outcome.path)
+    if outcome.content and media.is_text(outcome.content):
+        return f"[Not saved. {outcome.reason} Its text follows.]\n{media.decode_text(outcome.content)}"
+    return f"[Not saved. {outcome.reason}]"
+
+
+def _added_beside(field: Field, outcome: SavedOrNot) -> Change:
+    """Return the change that puts a link's path, or the reason that it has none, in the object that has the link."""
+    key, text = (
+        (field.key + PATH_SUFFIX, str(outcome.path))
+        if isinstance(outcome, Saved)
+        else (field.key + FAILURE_SUFFIX, outcome.reason)
+    )
+    index = field.place[-1]
+    if not isinstance(index, int):
+        return set_to((*field.place[:-1], key), text)
+
+    def add_to_list(holder: JsonObject) -> JsonObject:
+        """A list of links gets a list of the same length."""
+        count = len(holder[field.key])
+        texts = [*holder[key]] if len(as_list(holder.get(key))) == count else [None] * count
+        texts[index] = text
+        return holder | {key: texts}
+
+    return field.place[:-2], add_to_list
+
+
+def _blocks_with_paths(blocks: list[JsonObject], outcomes: Mapping[Download, SavedOrNot]) -> list[JsonObject]:
+    """Replace each block that holds a file by its path. A picture that a client would have shown stays visible."""
+    replacements = {}
+    for download, outcome in outcomes.items():
+        for spot in download.spots if isinstance(download, Embedded) else ():
+            if isinstance(spot, InBlock) and not spot.stays:
+                block = blocks[spot.index]
+                kept = {key: block[key] for key in ("annotations", "_meta") if key in block}
+                shown = _shown_in_place_of(block, outcome) if spot.is_picture else []
+                replacements[spot.index] = [text_block(_path_or_reason(outcome)) | kept, *shown]
+    return [new for index, block in enumerate(blocks) for new in replacements.get(index, [block])]
+
+
+def _shown_in_place_of(picture: JsonObject, outcome: SavedOrNot) -> list[JsonObject]:
+    """Return the smaller copy. If none could be made, the original is better than nothing."""
+    if isinstance(outcome, Saved) and outcome.preview is not None:
+        return outcome.preview
+    holder = as_object(picture.get("resource")) or picture
+    is_viewable = media.is_viewable(as_text(holder.get("mimeType")))
+    return [picture] if is_viewable and length_of(holder.get("data") or holder["blob"]) <= _LARGEST_SHOWN else []
+
+
+def entry_for(file: Saved, text: str | None = None) -> JsonObject:
+    entry = {"path": str(file.path), "name": file.path.name, "size": file.size, "mime_type": file.media_type}
+    return entry if text is None else entry | {"text": text}
+
+
+@attrs.frozen
+class _Excerpt:
+    text: str
+    is_whole: bool
+
+
+def _has_more_to_read(file: Saved, shown: _Excerpt | None) -> bool:
+    if shown is not None:
+        return not shown.is_whole
+    return file.media_type != media.UNKNOWN and not file.media_type.startswith(("audio/", "video/"))
+
+
+def _excerpts(files: list[Saved], budget: int) -> dict[Saved, _Excerpt]:
+    """Return the text to show of each text file. The shortest go first, so that as many as possible are whole."""
+    found = {}
+    for file in sorted(files, key=lambda file: file.size):
+        if not file.size or not (media.is_text(file.head) or media.is_legacy_text(file.head)):
+            continue
+        text = media.decode_text(file.head)
+        if file.size <= budget:
+            found[file] = _Excerpt(text, is_whole=True)
+            budget -= file.size
+        elif budget >= _FIRST_LINES_BYTES:
+            found[file] = _Excerpt(f"{_first_lines(text)}\n[The file goes on.]", is_whole=False)
+            budget -= _FIRST_LINES_BYTES
+    return {file: found[file] for file in files if file in found}
+
+
+def _first_lines(text: str) -> str:
+    start = text.encode()[:_FIRST_LINES_BYTES].decode(errors="ignore")
+    *whole_lines, cut_line = start.split("\n")
+    return "\n".join(whole_lines[:_FIRST_LINES] or [cut_line]).rstrip("\r")

@@ -1,0 +1,168 @@
+"""Carries out a plan: puts each of its files in the download folder. One file's failure costs the others nothing."""
+
+import functools
+import logging
+
+import attrs
+import trio
+
+from ...blobs.codec import parse_whole
+from ...blobs.decoding import HEAD_BYTES
+from ...blobs.text import Text
+from ...errors import BridgeError, FileError, TooLarge
+from ...open_files import OpenFiles
+from ...protocol.messages import READ_RESOURCE, JsonObject, as_list, as_object, as_text
+from ...settings import Environment
+from ...tasks import open_nursery
+from ...text import excerpt, over_limit
+from .. import media
+from ..network import Network
+from ..progress import Progress
+from ..reader.reading import Reader, UnreadableFile
+from ..saved_files import Origin
+from .chunks import Chunked, FollowUp
+from .download import Download, Embedded, InBlock, InField, Linked, Offered
+from .embedded import find_embedded
+from .fetch_link import check_is_the_file, fetch_link
+from .fields import is_content_key
+from .folder import DownloadFolder, NotSaved, Saved, SavedOrNot
+from .held_links import HeldLinks
+from .names import PART_EXTENSION, FileInfo, with_name_from_call
+from .pipeline import DownloadSink, Piece, receive_file
+from .plan import DownloadPlan
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 4
+_READ_RESOURCE_SECONDS = 45
+
+
+@attrs.frozen(kw_only=True)
+class Saver:
+    """Saves the files of one result."""
+
+    env: Environment
+    folder: DownloadFolder
+    progress: Progress
+    follow_up: FollowUp
+    network: Network
+    held_links: HeldLinks
+    reader: Reader
+
+    async def save_all(self, plan: DownloadPlan) -> dict[Download, SavedOrNot]:
+        """Return the outcomes in the plan's order."""
+        outcomes: dict[Download, SavedOrNot] = {}
+        embedded = [download for download in plan.downloads if isinstance(download, Embedded)]
+        remote = [download for download in plan.downloads if not isinstance(download, Embedded)]
+        if embedded:
+            outcomes |= await trio.to_thread.run_sync(lambda: {file: self._save_embedded(file) for file in embedded})
+        for file in embedded:
+            outcome = outcomes[file]
+            if isinstance(outcome, Saved) and any(_needs_a_preview(spot) for spot in file.spots):
+                outcome.preview = await self._preview_of(outcome, plan.picture_characters)
+        slots = trio.Semaphore(_AT_ONCE)
+
+        async def save_one(download: Download) -> None:
+            async with slots:
+                outcomes[download] = await self.save_remote(download, is_alone=len(remote) == 1)
+
+        async with open_nursery() as nursery:
+            for download in remote:
+                nursery.start_soon(save_one, download)
+        return {download: outcomes[download] for download in plan.downloads}
+
+    def _save_embedded(self, file: Embedded) -> SavedOrNot:
+        """It blocks."""
+        decoded, info, cap = file.decoded, file.info, self.env.max_file_bytes
+        content = decoded.head if decoded.size <= HEAD_BYTES else None
+        if decoded.size > cap:
+            advice = "The bridge's setting ARCADE_MAX_FILE_BYTES raises it."
+            return NotSaved(f"{excerpt(info.name or 'It', 80)} is {over_limit(decoded.size, cap)}. {advice}", content)
+        if file.part is not None:
+            info = FileInfo(f"{info.name or file.call.name}.{file.part}{PART_EXTENSION}")
+        origins = {origin for spot in file.spots if isinstance(spot, InField) and (origin := origin_of(spot))}
+        try:
+            sha256 = decoded.sha256 if origins else None
+            saved = self.folder.save(decoded.blocks(), info, file.call.name, origins, sha256)
+        except FileError as error:
+            return NotSaved(str(error), content)
+        saved.is_part = file.part is not None
+        saved.lacks_ending = media.ends_as_its_format_does(decoded.head, decoded.tail, decoded.size) is False
+        return saved
+
+    async def _preview_of(self, saved: Saved, max_characters: int) -> list[JsonObject] | None:
+        """Return the blocks that show a smaller copy of a picture, or None if making one failed."""
+        if media.is_text(saved.head):  # SVG, which the model gets as text.
+            return []
+        try:
+            return [await self.reader.picture_of(saved.path, max_characters)]
+        except UnreadableFile:  # No model could have seen it either.
+            return []
+        except FileError as error:
+            log.warning("No smaller copy of %s: %s", saved.path.name, error)
+            return None
+
+    async def save_remote(self, download: Download, is_alone: bool = True) -> SavedOrNot:
+        try:
+            with OpenFiles() as files:
+                fetch = functools.partial(self._fetch, download, is_alone, files)
+                cap = self.env.max_download_bytes
+                return await receive_file(self.folder, cap, fetch, download.call.name, self.progress)
+        except BridgeError as error:
+            return NotSaved(str(error), is_over_cap=isinstance(error, TooLarge))
+
+    async def _fetch(self, download: Download, is_alone: bool, files: OpenFiles, sink: DownloadSink) -> FileInfo:
+        if isinstance(download, Chunked):
+            return await download.fetch(self.follow_up, sink)
+        if isinstance(download, Offered):
+            return await download.fetch(sink)
+        assert isinstance(download, Linked)
+        if download.is_on_the_web:
+            info = await fetch_link(download, self.network, self.held_links, sink)
+        else:
+            info = await self._read_resource(download, files, sink)
+        return with_name_from_call(info, download.call.arguments) if is_alone else info
+
+    async def _read_resource(self, link: Linked, files: OpenFiles, sink: DownloadSink) -> FileInfo:
+        """Fetch a file of the gateway's own with `resources/read`. Nothing local is ever opened for its URI."""
+        with trio.move_on_after(_READ_RESOURCE_SECONDS) as patience:
+            result = await self.follow_up(READ_RESOURCE, {"uri": link.address}, files)
+        if patience.cancelled_caught:
+            raise FileError(f"The gateway did not send it in {_READ_RESOURCE_SECONDS} s.")
+        contents = [as_object(item) for item in as_list(as_object(result).get("contents"))]
+        if len(contents) != 1:  # A folder lists its children so.
+            raise FileError("The resource is not one file.")
+        info = attrs.evolve(link.info, media_type=link.info.media_type or as_text(contents[0].get("mimeType")) or None)
+        piece = await trio.to_thread.run_sync(_piece_of, contents[0], link, info)
+        await sink.expect(piece.size)
+        await sink.put(piece)
+        return info
+
+
+def origin_of(spot: InField) -> Origin | None:
+    """Return where in a document a file was taken from, so that it can be put back. None if it was in no document."""
+    field = spot.field
+    if not spot.is_whole:
+        return Origin(Origin.IN_TEXT, spot.spelling)
+    # `{"name": ..., "content": ...}` is a file, and a path that comes back under `content` may mean any use of it.
+    if not spot.spelling.prefix and (not field.key or (is_content_key(field.key) and len(field.parents) == 1)):
+        return None
+    return Origin(Origin.key_for(field.key, field.is_in_list), spot.spelling)
+
+
+def _needs_a_preview(spot: InField | InBlock) -> bool:
+    return isinstance(spot, InBlock) and spot.is_picture and not spot.stays
+
+
+def _piece_of(contents: JsonObject, link: Linked, info: FileInfo) -> Piece:
+    """Read a resource's contents as they would be read inside a tool's result. It blocks."""
+    block = {"type": "resource", "resource": contents | {"uri": link.address, "mimeType": info.media_type}}
+    for file in find_embedded([], [block], link.call, shown_characters=0):
+        return Piece(0, file.decoded.size, file.decoded.blocks())
+    if contents.get("blob") or not isinstance(contents.get("text"), Text):
+        raise FileError("The resource holds neither text nor base64.")
+    data = parse_whole(contents["text"]).encode(errors="replace")
+    if media.is_binary_type(media.stated_type(info.name, info.media_type)) and not data.isascii():
+        raise FileError("The resource holds text, and not the file.")  # Decoding has spoilt its bytes.
+    check_is_the_file(info, data[:HEAD_BYTES])
+    return Piece(0, len(data), [data])

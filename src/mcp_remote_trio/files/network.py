@@ -1,0 +1,60 @@
+"""The connections that files travel on, and the addresses that they may reach.
+
+A link or a target comes from a result, which is untrusted. So it must not lead into the user's own network.
+"""
+
+import ipaddress
+import socket
+
+import attrs
+import trio
+
+from ..gateway.client import GatewayClient
+from ..net.addresses import Address, is_public, parse_address
+from ..net.pool import ConnectionPool
+from ..net.slots import HostSlots
+from ..net.urls import Url
+from ..settings import Settings
+
+# Proxies such as Clash and Surge answer every name from this range, and route by the name that they remember.
+_FAKE_DNS = ipaddress.ip_network("198.18.0.0/15")
+
+
+@attrs.define
+class AllowedAddresses:
+    _settings: Settings
+    _has_fake_dns: bool = False
+
+    def is_trusted(self, url: Url) -> bool:
+        """Return True for the gateway's own origin, and for a host that the user has allowed."""
+        return url.origin == self._settings.gateway.origin or self._settings.env.trusts_host(url)
+
+    def for_download(self, url: Url, address: Address) -> bool:
+        is_fake = self._has_fake_dns and address in _FAKE_DNS and parse_address(url.host) is None
+        return is_fake or self.is_trusted(url) or is_public(address)
+
+    def for_target(self, url: Url, address: Address) -> bool:
+        """Unlike a link in a result, a target's URL gets no exception for the gateway's own origin."""
+        return self._settings.env.trusts_host(url) or is_public(address)
+
+    async def notice_fake_dns(self) -> bool:
+        """Return True if even the gateway's own name resolves to a proxy's fake range. Links may then lead there."""
+        gateway = self._settings.gateway
+        try:
+            found = await trio.socket.getaddrinfo(gateway.host, gateway.port, socket.AF_INET, socket.SOCK_STREAM)
+        except OSError:
+            found = []
+        is_fake = any(ipaddress.ip_address(address[0]) in _FAKE_DNS for *_, address in found)
+        self._has_fake_dns = is_fake and parse_address(gateway.host) is None
+        return self._has_fake_dns
+
+
+@attrs.frozen
+class Network:
+    gateway: GatewayClient
+    addresses: AllowedAddresses
+    # Its addresses are checked by `for_download`.
+    download_pool: ConnectionPool
+    # Its addresses are checked by `for_target`.
+    target_pool: ConnectionPool
+    slots: HostSlots = attrs.field(factory=HostSlots)

@@ -1,0 +1,79 @@
+"""Loosens a tool's `outputSchema`, so that a result with paths in it still passes. No I/O.
+
+Clients check results against it. Any long string may become a path, and any object may gain keys, so every
+schema is loosened in that one way, whichever rule later finds a file.
+"""
+
+import re
+
+from ..protocol.messages import Json, JsonObject, as_object, as_text, without
+from ..protocol.schemas import rewrite, variants
+
+# The keys that the bridge adds to a result's structured content.
+SAVED_FILES_KEY = "mcp_remote_saved_files"
+NOTES_KEY = "mcp_remote_file_notes"
+SAYS_BASE64 = re.compile(r"base[ -]?64", re.I)
+
+_STRING_RULES = ("format", "pattern", "minLength", "maxLength", "contentEncoding", "contentMediaType")
+_FILE_FORMATS = (None, "byte", "binary", "base64", "base64url", "uri", "uri-reference", "url", "iri", "data-url")
+_SHORTEST_FILE = 16
+# The keywords that limit which keys an object may have. The first two also type them.
+_OTHER_KEY_RULES = ("additionalProperties", "unevaluatedProperties")
+_CLOSING_RULES = (*_OTHER_KEY_RULES, "maxProperties", "propertyNames")
+# An object with one of these keys is the start of a download in chunks, and loses some keys when that is done.
+_CHUNK_KEYS = {"requires_chunked_download", "is_final"}
+_ANY_OBJECT = {"type", "title", "description"}
+# The keywords that an object with only our keys meets.
+_UNDEMANDING = {*_ANY_OBJECT, *_OTHER_KEY_RULES, "properties", "default", "examples", "$schema", "$defs", "definitions"}
+
+
+def admits_anything(schema: Json) -> bool:
+    """Return True for a schema that needs no loosening, as most of Arcade's do not."""
+    return as_object(schema).keys() <= _ANY_OBJECT
+
+
+def accepts_only_saved_files(schema: Json) -> bool:
+    """Return True if the schema, once loosened, admits an object that has nothing but our list of files."""
+    return as_object(schema).keys() <= _UNDEMANDING and as_object(schema).get("type", "object") == "object"
+
+
+def loosened(schema: JsonObject) -> Json:
+    top_level = {id(form) for form in variants(schema, schema)}
+
+    def loosen(original: JsonObject, node: JsonObject) -> JsonObject:
+        dropped = [rule for rule in _CLOSING_RULES if "properties" in node or node.get(rule) is False]
+        if _may_become_a_path(node):
+            dropped += _STRING_RULES
+            if SAYS_BASE64.search(description := as_text(node.get("description"))):
+                node = node | {"description": f"{description.rstrip()} (Here it is the saved file's path, not base64.)"}
+        if not _CHUNK_KEYS.isdisjoint(as_object(node.get("properties"))):
+            dropped.append("required")
+        node = without(node, *dropped)
+        if id(original) in top_level:
+            node = _with_our_keys(node)
+        if "oneOf" in node and "anyOf" not in node and node["oneOf"] != original["oneOf"]:
+            node = without(node, "oneOf") | {"anyOf": node["oneOf"]}  # Looser branches may now overlap.
+        return node
+
+    return rewrite(schema, loosen)
+
+
+def _may_become_a_path(node: JsonObject) -> bool:
+    longest = node.get("maxLength")
+    is_short = isinstance(longest, int) and longest < _SHORTEST_FILE
+    return (
+        node.get("type") not in ("object", "array", "integer", "number", "boolean")
+        and node.get("format") in _FILE_FORMATS
+        and not is_short
+    )
+
+
+def _with_our_keys(node: JsonObject) -> JsonObject:
+    node = without(node, "maxProperties", "propertyNames")
+    if "patternProperties" in node:
+        # A pattern may match our keys, and its dialect is not Python's. So let any key through.
+        return without(node, "patternProperties", *_OTHER_KEY_RULES)
+    if all(node.get(rule, True) in (True, {}) for rule in _OTHER_KEY_RULES):
+        return node
+    ours = {key: {"type": "array"} for key in (SAVED_FILES_KEY, NOTES_KEY)}
+    return node | {"properties": as_object(node.get("properties")) | ours}
