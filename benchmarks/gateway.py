@@ -28,7 +28,7 @@ BYTES = STRING | {"description": "The file's bytes, base64-encoded."}
 TOOLS = {
     "echo": {"text": STRING},
     "get_file": {"size": INTEGER},
-    "get_orders": {"size": INTEGER},
+    "get_orders": {"size": INTEGER, "shape": STRING},
     "count_runs": {"ticket": STRING},
     "export": {"url": STRING},
     "put_file": {"file_content_base64": BYTES},
@@ -66,7 +66,7 @@ def call_tool(name, arguments):
         size = arguments["size"]
         return twice({"name": "file.pdf", "size": size, "content": BLOB}, content.encoded(0, size))
     if name == "get_orders":
-        return [rows.result(arguments["size"])]
+        return [rows.result(arguments["size"], arguments["shape"])]
     if name == "count_runs":
         runs[arguments["ticket"]] += 1
         return twice({"most": max(count for ticket, count in runs.items() if ticket[:8] == arguments["ticket"][:8])})

@@ -3,7 +3,8 @@
 Usage: python -m benchmarks.results CASES.json...
 
 Each case has a `tool` and a `payload` or a whole `result`, in which {{B64:x}}, {{B64URL:x}}, {{URL:x}}
-and "{{SIZE:x}}" stand for a fixture. `save` lists the files that it must produce. `keep` says that
+and "{{SIZE:x}}" stand for a fixture. `save` lists the files that it must produce, at once or when the
+reader is given one of its links. `keep` says that
 its picture must stay `visible`, or its text `readable`. With neither, it must pass unchanged.
 """
 
@@ -56,19 +57,19 @@ def result_for(case, root):
     return {"content": result["content"]} if case.get("wrap") == "text" else result
 
 
-def fault_in(case, sent, got, saved, fetched):
+def fault_in(case, sent, got, saved, fetched, was_on_demand):
     """What is wrong with the bridge's result, or None."""
     whole = json.dumps(got)
     if case["save"]:
         if sorted(saved.values()) != sorted(FIXTURES[file["bytes"]][1] for file in case["save"]):
             return f"saved {[path.name for path in saved]}"
         for file in case["save"]:
-            if not any(path.name.endswith(file["name_hint"]) for path in saved):
+            if not was_on_demand and not any(path.name.endswith(file.get("name_hint", "")) for path in saved):
                 return f"named {[path.name for path in saved]}"
             if samples.b64(FIXTURES[file["bytes"]][1])[:-4] in whole:
                 return "the base64 is still there"
         listed = [entry["path"] for entry in got.get("structuredContent", {}).get("mcp_remote_saved_files", [])]
-        for path in map(str, saved):
+        for path in map(str, () if was_on_demand else saved):
             if path not in text_of(got) or ("structuredContent" in sent and path not in listed):
                 return "a copy does not tell of the file"
         return None
@@ -105,8 +106,15 @@ async def run_cases(world, cases):
             got = await client.request(case["method"], uri="x://a")
         else:
             got = await client.call(case["tool"], **case.get("arguments", {}))
+        was_on_demand = len(list(world.downloads.glob("*"))) < len(case["save"])
+        wanted = [f"{gateway.root}/files/{file['bytes']}" for file in case["save"]] if was_on_demand else []
+        for start in wanted:
+            for link in re.findall(rf"{start}(?:[/?][^\s\"\\)<>]*)?", json.dumps(got))[:1]:
+                await client.call("mcp_remote_read_file", path=link)
         saved = {path: path.read_bytes() for path in world.downloads.glob("*")}
-        faults.append((case, fault_in(case, sent, got, saved, list(fetched))))
+        faults.append(
+            (case | {"was_on_demand": was_on_demand}, fault_in(case, sent, got, saved, list(fetched), was_on_demand))
+        )
         fetched.clear()
         for path in saved:
             path.unlink()
@@ -132,7 +140,10 @@ async def main(paths):
                 print(f"{case['id']}: {fault}")
         to_save = [fault for case, fault in judged if case["save"]]
         to_keep = [fault for case, fault in judged if not case["save"]]
-        print(f"{path.name}: {to_save.count(None)} of {len(to_save)} saved; ", end="")
+        on_demand = sum(case["was_on_demand"] and not fault for case, fault in judged)
+        print(
+            f"{path.name}: {to_save.count(None)} of {len(to_save)} saved, {on_demand} of them by the reader; ", end=""
+        )
         print(f"{to_keep.count(None)} of {len(to_keep)} others hold; {len(faults) - len(judged)} may go either way")
     return wrong
 

@@ -117,16 +117,16 @@ def catalog(turn):
     return turn.child.line("tools/list"), check
 
 
-def in_rows(size, turn):
+def in_rows(size, shape, turn):
     def check(payload):
         if "mcp_remote_saved_files" in payload:
             saved = Path(payload["mcp_remote_saved_files"][0]["path"])
             payload = json.loads(saved.read_bytes())["structuredContent"]
             saved.unlink()
-        if payload != rows.table(size):
+        if payload != rows.table(size, shape):
             raise Failed("the rows differ")
 
-    return turn.child.call_line("get_orders", size=size), check
+    return turn.child.call_line("get_orders", size=size, shape=shape), check
 
 
 def in_result(size, turn):
@@ -239,8 +239,8 @@ def workloads(quick):
     yield shared("64 calls at once", many_calls)
     yield shared("tools/list of 8,000", timed(catalog), "/catalog")
     tables = (1,) if quick else (5, 50)
-    for size in tables:
-        yield shared(f"{size} MB of JSON rows", timed(in_rows, size * 10**6))
+    for size, shape in itertools.product(tables, rows.SHAPES):
+        yield shared(f"{size} MB of rows: {shape}", timed(in_rows, size * 10**6, shape))
     yield shared(f"{inline} MiB in a result", timed(in_result, inline * MIB))
     yield shared(f"{inline} MiB in a result, SSE", timed(in_result, inline * MIB), "/sse")
     yield shared(f"{inline} MiB in a result, TLS", timed(in_result, inline * MIB), place="tls")
@@ -270,7 +270,7 @@ def workloads(quick):
     yield Workload("small call p99 during a far URL", during_far, place="tls", most_rounds=3, env=TRUSTING)
     yield Workload("small call p99 during tools/list", small_calls_during(catalog), "/catalog")
     for size in tables:
-        yield Workload(f"small call p99 during {size} MB of rows", small_calls_during(in_rows, size * 10**6))
+        yield Workload(f"small call p99 during {size} MB of rows", small_calls_during(in_rows, size * 10**6, "orders"))
     for size in () if quick else (1, 25, 200):
         caps = RAISED_CAPS if size > 25 else {}
         yield Workload(f"{size} MiB in a result", timed(in_result, size * MIB), env=caps)

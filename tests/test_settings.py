@@ -80,6 +80,7 @@ def env():
 
 
 def test_a_slug_is_a_gateway_on_the_engine(env):
+    assert gateway_url("my-slug?a=b", env).whole == "https://engine.example/base/mcp/my-slug?a=b"
     assert gateway_url("my-slug", env).whole == "https://engine.example/base/mcp/my-slug"
 
 

@@ -215,7 +215,7 @@ class Settings:
 
 def gateway_url(gateway: str, env: Environment, allow_http: bool = False) -> Url:
     gateway = gateway.strip()
-    if _SLUG.fullmatch(gateway):
+    if _SLUG.fullmatch(gateway.partition("?")[0]):
         gateway = f"{env.engine_url.whole.rstrip('/')}/mcp/{gateway}"
     elif "://" not in gateway:
         shown = excerpt(gateway.partition("?")[0])

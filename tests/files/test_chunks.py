@@ -22,6 +22,15 @@ def chunk(arguments):
     return {"name": "film.mp4", "content": content} | place
 
 
+def page_of(arguments, key="content", stop_early=False):
+    start, most = arguments.get("offset", 0), min(arguments.get("max_bytes", 16384), 900_000)
+    content = CONTENT[start : start + most]
+    final = start + most >= len(CONTENT) or (stop_early and start > 0)
+    sizes = {"total_size": len(CONTENT), "bytes_returned": len(content)}
+    paging = {"is_final": final, "next_offset": None if final else start + most}
+    return {"file_name": "a.bin", key: base64.b64encode(content).decode()} | sizes | paging
+
+
 def failure(**arcade):
     return {"isError": True, "content": [{"type": "text", "text": "upstream trouble"}], "_meta": {"arcade": arcade}}
 
@@ -92,7 +101,9 @@ async def test_a_lasting_failure_is_explained_and_leaves_nothing(world, reason):
 async def test_the_cap_the_switch_and_a_missing_chunk_tool(world):
     gateway = await drive(world)
     capped = await world.connect(gateway, ARCADE_MAX_DOWNLOAD_BYTES="1 MB")
-    assert "ARCADE_MAX_DOWNLOAD_BYTES" in text_of(await capped.call(DOWNLOAD))
+    refused = await capped.call(DOWNLOAD)
+    assert "ARCADE_MAX_DOWNLOAD_BYTES" in text_of(refused)
+    assert NOTICE.items() <= refused["structuredContent"].items()
     off = await world.connect(gateway, ARCADE_DOWNLOAD_CHUNKED="0")
     assert (await off.call(DOWNLOAD))["structuredContent"]["requires_chunked_download"]
     assert gateway.calls(CHUNK) == []
@@ -117,15 +128,7 @@ async def test_cancelling_stops_the_fetchers_and_leaves_nothing(world):
 async def test_onedrive_pages(world, key):
     gateway, stop_early = await world.gateway(), False
 
-    def page(call):
-        start, most = call.arguments.get("offset", 0), min(call.arguments.get("max_bytes", 16384), 900_000)
-        content = CONTENT[start : start + most]
-        final = start + most >= len(CONTENT) or (stop_early and start > 0)
-        sizes = {"total_size": len(CONTENT), "bytes_returned": len(content)}
-        paging = {"is_final": final, "next_offset": None if final else start + most}
-        return {"file_name": "a.bin", key: base64.b64encode(content).decode()} | sizes | paging
-
-    gateway.add_tool(PAGED, page)
+    gateway.add_tool(PAGED, lambda call: page_of(call.arguments, key, stop_early))
     client = await world.connect(gateway)
     whole = payload_of(await client.call(PAGED, item_id="i"))
     sizes = dict.fromkeys(("total_size", "bytes_returned"), len(CONTENT))

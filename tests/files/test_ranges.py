@@ -263,3 +263,15 @@ async def test_a_download_outlasts_a_sleep_and_a_network_that_comes_back_late(wo
     await server.start(world.nursery)
     await client.reply_to(call)
     assert (world.saved(), server.ranges) == ({"a.pdf": CONTENT}, ["bytes=1000-"])
+
+
+async def test_a_public_azure_blob_resumes(fetch, server):
+    server.headers |= {"ETag": "0x8CB171BA9E94B0B", "Last-Modified": LONG_AGO}
+    server.cut_after = lambda number: CUT if number < 2 else None
+    assert await fetch() == CONTENT
+    assert server.ranges == [f"bytes={start}-{len(CONTENT) - 1}" for start in (CUT, 2 * CUT)]
+
+
+async def test_a_message_under_status_200_is_not_saved_as_the_file(fetch, server):
+    server.content = b'{"ok": false}'
+    assert '{"ok": false}' in await fetch()

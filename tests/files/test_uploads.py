@@ -90,7 +90,9 @@ async def test_on_windows_the_folders_of_unix_are_ordinary_ones(world, gateway, 
 
 
 async def test_secrets_are_refused_however_they_are_reached(world, gateway):
-    client = await world.connect(gateway, "--allow-dir", world.home, ARCADE_MCP_REMOTE_DIR="~/state")
+    client = await world.connect(
+        gateway, "--allow-dir", world.home, "--allow-dir", world.home / ".ssh-notes", ARCADE_MCP_REMOTE_DIR="~/state"
+    )
     names = """.ssh/key .SSH/key .aws/credentials .gnupg/a .kube/config .docker/config.json .config/gcloud/a .arcade/a
         state/a project/.env project/.ENV.local .netrc .git-credentials .config/gh/hosts.yml .npmrc .pypirc .claude.json
         .cursor/mcp.json .codex/config.toml .zsh_history .mozilla/firefox/a .config/google-chrome/Default/Cookies

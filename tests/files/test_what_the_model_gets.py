@@ -311,3 +311,96 @@ async def test_a_document_whose_picture_is_gone_is_not_written(world, wiki, chan
 async def test_a_picture_that_cannot_be_saved_stays_in_its_document(world, wiki):
     client = await world.connect(wiki, ARCADE_DOWNLOAD_DIR=str(world.file("a-file") / "folder"))
     assert await read_page(client) == wiki.page
+
+
+def notebook_with(text):
+    return {"cells": [{"outputs": [{"data": {"image/png": text, "text/plain": ["<Figure>"]}}]}]}
+
+
+@pytest.mark.parametrize("content", [PNG, LARGE_PNG], ids=["in memory", "spooled"])
+@pytest.mark.parametrize(
+    "document",
+    [
+        lambda content: notebook_with(b64(content) + "\n"),
+        lambda content: notebook_with(base64.encodebytes(content).decode().replace("\n", "\r\n")),
+        lambda content: {"file": f"data:image/png;base64,{b64(content)}"},
+        lambda content: {"layers": [base64.urlsafe_b64encode(content).decode().rstrip("=")]},
+        lambda content: {"note": f"Logo: {b64(content)} (keep it)"},
+    ],
+    ids=["notebook", "wrapped", "data URI", "URL-safe", "prose"],
+)
+async def test_a_value_goes_back_exactly_as_it_was_written(world, wiki, document, content):
+    wiki.page = document(content)
+    read = await read_page(await world.connect(wiki))
+    assert len(json.dumps(read)) < 500
+    await (await world.connect(wiki)).call("update_page", page=read, text=json.dumps(read, indent=1))
+    assert wiki.calls("update_page") == [{"page": wiki.page, "text": json.dumps(wiki.page, indent=1)}]
+
+
+@pytest.mark.parametrize("document", [page_with, lambda content: notebook_with(b64(content))], ids=["text", "value"])
+async def test_one_page_never_gets_anothers_picture(world, wiki, document):
+    client, wiki.page = await world.connect(wiki), document(PNG)
+    first = await read_page(client)
+    next(world.downloads.iterdir()).rename(world.home / "moved.png")
+    wiki.page = document(samples.picture(33, 33))
+    assert await read_page(client) != first
+    assert "Read the document again" in text_of(await client.call("update_page", body=first))
+    assert wiki.calls("update_page") == []
+
+
+async def test_only_a_file_that_is_put_back_is_sent_and_is_in_the_history(world, wiki):
+    client = await world.connect(wiki)
+    body = await read_page(client)
+    [path] = world.downloads.iterdir()
+    await client.call("update_page", body=f"Screenshot: {path}")
+    assert "sent" not in (await world.run("history")).stdout
+    await client.call("update_page", body=body)
+    assert "sent" in (await world.run("history")).stdout
+    assert wiki.calls("update_page") == [{"body": f"Screenshot: {path}"}, {"body": wiki.page}]
+
+
+async def test_a_document_that_was_edited_in_a_file_keeps_its_pictures(world, wiki):
+    client = await world.connect(wiki)
+    path = world.file("page.md", (await read_page(client)).encode())
+    await client.call("update_page", body=f"local-file:text:{path}")
+    assert wiki.calls("update_page") == [{"body": wiki.page}]
+
+
+async def test_a_failure_to_save_is_told_in_both_copies(world):
+    sent = {"content": [resource_block(PDF, "application/pdf")], "structuredContent": {"status": "exported"}}
+    result = await result_of(world, sent, raw=True, ARCADE_DOWNLOAD_DIR=str(world.file("a-file") / "folder"))
+    assert "ARCADE_DOWNLOAD_DIR" in text_of(result)
+    assert "ARCADE_DOWNLOAD_DIR" in json.dumps(result["structuredContent"])
+    assert result["structuredContent"]["status"] == "exported"
+
+
+async def test_a_large_result_that_cannot_be_saved_gives_its_start_and_the_reason(world):
+    settings = {"ARCADE_DOWNLOAD_DIR": str(world.file("a-file") / "folder"), "MCP_REMOTE_MAX_RESULT_BYTES": "50 kB"}
+    text = text_of(await result_of(world, [f"row {number}" for number in range(9000)], **settings))
+    assert ('"row 100"' in text, "ARCADE_DOWNLOAD_DIR" in text) == (True, True)
+
+
+async def test_embedded_resources_with_one_name_keep_their_uris(world):
+    blocks = [
+        resource_block(samples.pdf(year), "application/pdf", f"x://{year}/terms.pdf") for year in ("2025", "2026")
+    ]
+    text = text_of(await result_of(world, {"content": blocks}, raw=True))
+    assert "terms.pdf is the resource x://2025/terms.pdf" in text
+    assert "terms-2.pdf is the resource x://2026/terms.pdf" in text
+
+
+async def test_a_part_does_not_replace_the_output(world):
+    gateway, output = await world.gateway(), world.file("a.pdf", b"mine")
+    gateway.add_tool("get", lambda call: {"name": "a.pdf", "size": len(PDF), "content": b64(PDF[:200])})
+    done = await world.run("call", gateway.url, "get", "--output", output)
+    assert (done.returncode, output.read_bytes()) == (1, b"mine")
+
+
+async def test_a_download_that_takes_a_pictures_path_is_not_put_back_for_it(world, wiki):
+    wiki.add_tool("get_file", lambda call: {"filename": "get_page.png", "content": b64(samples.picture(33, 33))})
+    client, wiki.page = await world.connect(wiki), notebook_with(b64(PNG))
+    read = await read_page(client)
+    (world.downloads / "get_page.png").unlink()
+    await client.call("get_file")
+    assert list(world.saved()) == ["get_page.png"]
+    assert "Read the document again" in text_of(await client.call("update_page", body=read))

@@ -7,9 +7,11 @@ from mcp_remote_trio.auth.credentials import may_receive_arcade_secrets
 from mcp_remote_trio.auth.endpoints import Endpoints
 from mcp_remote_trio.bridge import may_sign_in_at
 from mcp_remote_trio.errors import AuthError, ProxyError
+from mcp_remote_trio.files.network import AllowedAddresses
 from mcp_remote_trio.net.addresses import is_loopback, is_public, parse_address
 from mcp_remote_trio.net.proxies import proxy_for
 from mcp_remote_trio.net.urls import Url
+from mcp_remote_trio.settings import Environment, Settings
 
 NOT_PUBLIC = """
 127.0.0.1 127.9.9.9 0.0.0.0 10.0.0.1 172.16.0.1 192.168.1.1 169.254.169.254 100.64.0.1 192.0.0.170 198.18.0.1
@@ -104,3 +106,17 @@ def test_a_proxy_of_an_unknown_kind_is_named_without_its_password():
 def test_only_the_bearer_challenge_is_read():
     header = 'Basic realm="a, b", Bearer error=insufficient_scope, Scope="x \\"y\\"", DPoP scope="z"'
     assert parse_challenge(header) == {"error": "insufficient_scope", "scope": 'x "y"'}
+
+
+@pytest.mark.parametrize(("gateways_address", "is_allowed"), [("198.18.0.7", True), ("93.184.216.34", False)])
+async def test_a_proxys_fake_addresses_count_only_if_the_gateway_has_one_too(monkeypatch, gateways_address, is_allowed):
+    async def look_up(host, port, *_):
+        return [(None, None, None, "", (gateways_address, port))]
+
+    monkeypatch.setattr("trio.socket.getaddrinfo", look_up)
+    addresses = AllowedAddresses(Settings(gateway=PUBLIC_GATEWAY, env=Environment()))
+    await addresses.notice_fake_dns()
+    link, fake = Url.parse("https://files.example/a"), parse_address("198.19.3.4")
+    assert addresses.for_download(link, fake) == is_allowed
+    assert not addresses.for_download(Url.parse("https://198.19.3.4/a"), fake)
+    assert not addresses.for_download(link, parse_address("10.0.0.1"))

@@ -23,6 +23,7 @@ from ..protocol.messages import (
 from ..protocol.paging import list_tools
 from ..protocol.versions import LATEST_HANDSHAKE
 from ..settings import Settings
+from ..text import excerpt
 from .person import TerminalPerson
 
 
@@ -50,6 +51,20 @@ class TerminalClient:
         if parameters.faults:
             raise ConfigError(" ".join(parameters.faults))
         return parameters.top_level_names()
+
+    def hidden_tools_notice(self) -> str:
+        """Return sentences that say so if the gateway keeps its tools behind a dispatcher, and else nothing."""
+        dispatchers = self.bridge.dispatchers
+        names = list(dispatchers.listed())
+        if not names:
+            return ""
+        lookups = [name for name in dispatchers.catalog.names if dispatchers.is_known_lookup(name)]
+        notice = f"The gateway keeps more tools behind {excerpt(', '.join(names))}"
+        notice += f", which {excerpt(', '.join(lookups))} finds." if lookups else "."
+        notice += " Files and filters work for those too."
+        return (
+            f"{notice} Add ?tool_recommendation=false to GATEWAY to list them." if "Arcade_UseTool" in names else notice
+        )
 
     async def call(self, request: Request, caller: Caller) -> Json:
         return await self.bridge.peer.call(request, caller)

@@ -166,7 +166,8 @@ def _describe_tools(client: TerminalClient, tools: list[JsonObject], settings: S
     summary = f"{len(names)} listed; {len(takers)} with a file parameter"
     if len(takers) > _NAMED_TOOLS:
         takers[_NAMED_TOOLS:] = ["..."]
-    return f"{summary}: {', '.join(takers)}" if takers else summary
+    summary += f": {', '.join(takers)}" if takers else ""
+    return f"{summary}. {notice}" if (notice := client.hidden_tools_notice()) else summary
 
 
 def _check_folder(settings: Settings) -> str:

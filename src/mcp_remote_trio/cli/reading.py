@@ -135,7 +135,7 @@ def _login_command(options: argparse.Namespace, environ: Mapping[str, str]) -> s
     """A client's `env` block is not in the user's terminal, so what decides the sign-in is spelled out."""
     gateway, *sign_in_options = as_arguments(options, only=SIGN_IN_OPTIONS)
     variables = ["ARCADE_MCP_REMOTE_DIR"]
-    is_slug = "://" not in gateway
+    is_slug = "://" not in gateway.partition("?")[0]
     if is_slug:
         variables.insert(0, "ARCADE_ENGINE_URL")
     in_force = {name: value for name in variables if (value := environ.get(name, "").strip())}

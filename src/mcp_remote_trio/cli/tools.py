@@ -18,6 +18,8 @@ async def tools(options: argparse.Namespace) -> int:
         glob = f"*{glob}*"
     listed = [tool for tool in every if fnmatch.fnmatchcase(canonical_name(tool["name"]), glob)]
     paths = {tool["name"]: client.path_parameters(tool["name"]) for tool in listed}
+    if notice := client.hidden_tools_notice():
+        tell(notice)
     if options.json:
         show_json(listed)
         return 0

@@ -90,6 +90,8 @@ class SavedRecord:
     # These two are set if we took it out of a document.
     sha256: str | None = None
     origins: tuple[Origin, ...] = ()
+    # Whether its path has also stood for other bytes in a document, so that the path alone puts nothing back.
+    is_replacement: bool = False
 
     @classmethod
     def of(cls, path: Path, status: os.stat_result, head: bytes, media_type: str) -> "SavedRecord":

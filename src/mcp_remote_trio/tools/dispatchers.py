@@ -38,7 +38,7 @@ _KEPT_LOOKUP_CHARACTERS = 64 * 1024
 
 # A tool with no row counts as a dispatcher or a lookup only if its entry says so in some such words.
 _SAYS_IT_RUNS = re.compile(r"execut|invok|dispatch|perform|(?<![a-z])(call|run|use_?tool)", re.I)
-_NAMED_AS_A_LOOKUP = re.compile(r"tool|schema|action|operation|command|discover|search|find|lookup|describe", re.I)
+_NAMED_AS_A_LOOKUP = re.compile(r"tool|mcp|schema|action|operation|command|discover|search|find|lookup|describe", re.I)
 _DESCRIBED_AS_A_LOOKUP = re.compile(r"schema|\b(tools|actions|operations|commands|functions)\b", re.I)
 
 

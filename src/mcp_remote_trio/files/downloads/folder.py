@@ -5,7 +5,7 @@ Everything here blocks: use a thread.
 
 import bisect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 import attrs
@@ -58,7 +58,7 @@ class DownloadFolder:
         blocks: Iterable[bytes],
         info: FileInfo,
         fallback_name: str,
-        origins: Iterable[Origin] = (),
+        origins: Collection[Origin] = (),
         sha256: str | None = None,
     ) -> Saved:
         partial = PartialFile(self.path)
@@ -73,22 +73,33 @@ class DownloadFolder:
         partial: PartialFile,
         info: FileInfo,
         fallback_name: str,
-        origins: Iterable[Origin] = (),
+        origins: Collection[Origin] = (),
         sha256: str | None = None,
     ) -> Saved:
         """Give a complete file its name. If an earlier copy has the same name and bytes, return that one."""
+        # A stand-in says which bytes it means. A whole value is only a path, which must then mean no others.
+        is_known_by_path = any(origin.key != Origin.IN_TEXT for origin in origins)
+        is_name_made_up = not info.name or info.is_name_borrowed
+
+        def is_ambiguous(earlier: SavedRecord | None) -> bool:
+            """Return True if that path has stood for other bytes in a document, and this file had better avoid it."""
+            if earlier is None or not earlier.origins or sha256 is None:
+                return False
+            return (is_known_by_path and earlier.is_replacement) or (is_name_made_up and earlier.sha256 != sha256)
+
         with partial.explained():
             size = partial.size
             head = partial.read(0, HEAD_BYTES)
             name = choose_name(info, fallback_name, head)
             first_choice = self.path / name.numbered(1)
             record = self.find_twin(first_choice, size, head)
-            if record is None or not self._has_same_bytes(record, partial):
+            if record is None or is_ambiguous(record) or not self._has_same_bytes(record, partial):
                 partial.quarantine()  # First, so that it is never seen unmarked.
-                path = self._claim_free_name(partial, name, sha256)
-                earlier = self.saved_files.find(str(path))
+                path = self._claim_free_name(partial, name, is_ambiguous)
                 record = SavedRecord.of(path, path.stat(), head, name.media_type)
-                record = record.taken_from(earlier.origins if earlier else (), None)
+                if (earlier := self.saved_files.find(str(path))) and earlier.origins:
+                    is_other = earlier.is_replacement or sha256 is None or earlier.sha256 != sha256
+                    record = attrs.evolve(record, origins=earlier.origins, is_replacement=is_other)
         self.saved_files.add(record.taken_from(origins, sha256), first_choice)
         return Saved(Path(record.path), size, name.media_type, head, sha256)
 
@@ -110,14 +121,12 @@ class DownloadFolder:
             return False
         return True
 
-    def _claim_free_name(self, partial: PartialFile, name: FileName, sha256: str | None) -> Path:
+    def _claim_free_name(
+        self, partial: PartialFile, name: FileName, is_ambiguous: Callable[[SavedRecord | None], bool]
+    ) -> Path:
         def is_taken(number: int) -> bool:
-            """A path that stood for other bytes in a document stays taken, so that it never brings back these."""
             path = self.path / name.numbered(number)
-            if os.path.lexists(path):
-                return True
-            earlier = self.saved_files.find(str(path))
-            return earlier is not None and bool(earlier.origins) and (sha256 is None or earlier.sha256 != sha256)
+            return os.path.lexists(path) or is_ambiguous(self.saved_files.find(str(path)))
 
         number = _free_number_after(0, is_taken)
         while not partial.claim(self.path / name.numbered(number)):

@@ -145,7 +145,7 @@ class HeldLinks:
 
 def _addresses_in(text: str) -> Iterator[str]:
     """Yield each address in one spelling, without its scheme, since a tool may give it back in another."""
-    text = unquote(text.replace("\\/", "/")).casefold()
+    text = unquote(unquote(unquote(text.replace("\\/", "/")))).casefold()  # A link inside a link is escaped again.
     for found in _ADDRESS.finditer(text):
         if found["path"] or text.endswith("//", 0, found.start()):
             yield found["host"].removesuffix(":443").removesuffix(":80") + (found["path"] or "").rstrip("./?:#")

@@ -17,7 +17,7 @@ from ..apps import feeds_a_view, is_for_app_only
 from .chunks import Chunked, find_chunked
 from .download import Download
 from .embedded import MIN_FILE_CHARACTERS, NATIVE_MEDIA_CHARACTERS, find_embedded
-from .fields import MIN_RUN_CHARACTERS, Field, fields_of, outputs_of
+from .fields import Field, fields_of, outputs_of
 from .links import find_links
 from .names import with_name_from_call
 from .words import WORDS
@@ -104,16 +104,17 @@ def _picture_characters(blocks: list[JsonObject], audience: Audience) -> int:
 # Backslashes count as base64, since JSON escapes its line breaks.
 _RUN_BYTES = (string.ascii_letters + string.digits + "+/_-\\").encode()
 _MASK = bytes(ord("x") if byte in _RUN_BYTES else ord(" ") for byte in range(256))
-_RUN = b"x" * MIN_RUN_CHARACTERS
 _CONTENT_KEYS = tuple(word.encode() for word in (*WORDS["carrier"], "b64"))
 _WINDOW_BYTES = 256 * 1024
 _BEFORE_BYTES = 64
+# A window is first tested on every so many of its bytes, which is enough to pass over nearly all.
+_STRIDE = 7
 
 
 def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[bytes | memoryview]) -> bool:
     """Return True if a large result is worth parsing, given the JSON source of its parts. It blocks.
 
-    It is if a rule says that it holds a file, or it has a long run of base64 that is called so, stands under a
+    It is if a rule says that it holds a file, or it has 1 KiB of base64 that is called so, stands under a
     key for content, or has a file's signature. A result this large is itself what the call was for, so its
     links are left for the reader.
     """
@@ -131,15 +132,17 @@ def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[
 
 
 def _has_run_of_a_file(window: bytes) -> bool:
+    if b"x" * (MIN_FILE_CHARACTERS // _STRIDE) not in window[::_STRIDE].translate(_MASK):
+        return False
     mask = window.translate(_MASK) + b" "
     end = 0
-    while (start := mask.find(_RUN, end)) >= 0:
+    while (start := mask.find(b"x" * MIN_FILE_CHARACTERS, end)) >= 0:
         end = mask.find(b" ", start)
         before = window[max(0, start - _BEFORE_BYTES) : start].lower()
         if b"base64" in before or before.rstrip(b'\\": ').endswith(_CONTENT_KEYS):
             return True
         # The run may begin with the last word of the line before it.
-        if end - start >= MIN_FILE_CHARACTERS and any(map(_has_signature, window[start : start + 64].split(b"\\n"))):
+        if any(map(_has_signature, window[start : start + 64].split(b"\\n"))):
             return True
     return False
 

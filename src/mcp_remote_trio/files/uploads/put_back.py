@@ -109,7 +109,7 @@ class PutBack:
         is_own_parameter = len(mention.place) == 1 and not depth and mention.takes_content
         for origin in record.origins:
             if origin.key == key and (origin.spelling.prefix or not is_own_parameter):
-                return self._spelled(record, origin.spelling, depth)
+                return self._spelled(_unless_replaced(record), origin.spelling, depth)
         was_data_uri = any(origin.spelling.prefix for origin in record.origins)
         if mention.takes_content or (was_data_uri and not mention.takes_path):
             raise FileError(
@@ -137,7 +137,11 @@ class PutBack:
         if found["name"]:
             record = self._saved_files.find(str(self._folder / found["name"]))
             spellings = [origin.spelling for origin in (record.origins if record else ()) if origin.spelling.prefix]
-            return (found.start("path"), record, spellings[0]) if spellings else (0, None, Spelling())
+            return (
+                (found.start("path"), _unless_replaced(record), spellings[0])
+                if record and spellings
+                else (0, None, Spelling())
+            )
         stand_in = self._saved_files.find_stand_in(found[0].removeprefix(STAND_IN_MARK))
         text, end = found.string, found.start()
         if stand_in is None:
@@ -163,6 +167,12 @@ class PutBack:
         if spelling.is_standard:
             return LongText((spelling.prefix, span))
         return spooled_text([spelling.spell(b"".join(span.blocks()))], depth, self._owner)
+
+
+def _unless_replaced(record: SavedRecord) -> SavedRecord:
+    if record.is_replacement:
+        raise FileError(f"{record.path} has been replaced since it was saved. {_READ_AGAIN}")
+    return record
 
 
 @functools.lru_cache(maxsize=8)
