@@ -17,7 +17,7 @@ from ..apps import feeds_a_view, is_for_app_only
 from .chunks import Chunked, find_chunked
 from .download import Download
 from .embedded import MIN_FILE_CHARACTERS, NATIVE_MEDIA_CHARACTERS, find_embedded
-from .fields import Field, fields_of, outputs_of
+from .fields import MIN_RUN_CHARACTERS, Field, fields_of, outputs_of
 from .links import find_links
 from .names import with_name_from_call
 from .words import WORDS
@@ -109,6 +109,8 @@ _WINDOW_BYTES = 256 * 1024
 _BEFORE_BYTES = 64
 # A window is first tested on every so many of its bytes, which is enough to pass over nearly all.
 _STRIDE = 7
+# Runs under 1 KiB are mostly digests, too many to weigh one by one. These begin a PDF, zip, PNG, JPEG or GIF.
+_MARKS_OF_A_SHORT_FILE = (b'"JVBERi', b'"UEsDB', b'"iVBORw', b'"/9j/4', b'"R0lGOD')
 
 
 def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[bytes | memoryview]) -> bool:
@@ -132,8 +134,10 @@ def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[
 
 
 def _has_run_of_a_file(window: bytes) -> bool:
-    if b"x" * (MIN_FILE_CHARACTERS // _STRIDE) not in window[::_STRIDE].translate(_MASK):
+    if b"x" * (MIN_RUN_CHARACTERS // _STRIDE) not in window[::_STRIDE].translate(_MASK):
         return False
+    if any(mark in window for mark in _MARKS_OF_A_SHORT_FILE):
+        return True
     mask = window.translate(_MASK) + b" "
     end = 0
     while (start := mask.find(b"x" * MIN_FILE_CHARACTERS, end)) >= 0:
