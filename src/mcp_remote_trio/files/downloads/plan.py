@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 import string
 from collections.abc import Iterable
 
@@ -110,7 +111,7 @@ _BEFORE_BYTES = 64
 # A window is first tested on every so many of its bytes, which is enough to pass over nearly all.
 _STRIDE = 7
 # Runs under 1 KiB are mostly digests, too many to weigh one by one. These begin a PDF, zip, PNG, JPEG or GIF.
-_MARKS_OF_A_SHORT_FILE = (b'"JVBERi', b'"UEsDB', b'"iVBORw', b'"/9j/4', b'"R0lGOD')
+_START_OF_A_SHORT_FILE = re.compile(rb'"(?:JVBERi|UEsDB|iVBORw|/9j/4|R0lGOD)')
 
 
 def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[bytes | memoryview]) -> bool:
@@ -136,7 +137,7 @@ def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[
 def _has_run_of_a_file(window: bytes) -> bool:
     if b"x" * (MIN_RUN_CHARACTERS // _STRIDE) not in window[::_STRIDE].translate(_MASK):
         return False
-    if any(mark in window for mark in _MARKS_OF_A_SHORT_FILE):
+    if _START_OF_A_SHORT_FILE.search(window):
         return True
     mask = window.translate(_MASK) + b" "
     end = 0
