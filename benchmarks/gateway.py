@@ -31,6 +31,7 @@ TOOLS = {
     "get_orders": {"size": INTEGER, "shape": STRING},
     "count_runs": {"ticket": STRING},
     "export": {"url": STRING},
+    "get_upload_url": {"scheme": STRING, "port": INTEGER, "size": INTEGER},
     "put_file": {"file_content_base64": BYTES},
     "GoogleDrive_UploadFile": {"source_url": STRING},
     "GoogleDrive_DownloadFile": {"file_path_or_id": STRING},
@@ -70,6 +71,8 @@ def call_tool(name, arguments):
     if name == "count_runs":
         runs[arguments["ticket"]] += 1
         return twice({"most": max(count for ticket, count in runs.items() if ticket[:8] == arguments["ticket"][:8])})
+    if name == "get_upload_url":
+        return twice({"upload_url": f"{arguments['scheme']}://127.0.0.1:{arguments['port']}/staged", "method": "PUT"})
     if name == "export":
         return twice({"name": "file.pdf", "download_url": arguments["url"]})
     if name.startswith("GoogleDrive_Download"):

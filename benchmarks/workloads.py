@@ -167,6 +167,11 @@ def to_a_target(size, turn):
     return line, lambda payload: None
 
 
+def to_an_upload_url(size, turn):
+    place = {"scheme": turn.root.partition(":")[0], "port": int(turn.root.rpartition(":")[2])}
+    return turn.child.call_line("get_upload_url", file_path=str(turn.rig.source(size)), **place), lambda payload: None
+
+
 def from_a_target(size, turn):
     line = turn.child.call_line("export", url=f"{turn.root}/file/{size}", size=size)
     return line, lambda payload: verify_and_remove(payload["mcp_remote_saved_files"][0]["path"], size)
@@ -262,6 +267,9 @@ def workloads(quick):
         up, down = timed(to_a_target, huge * MIB), timed(from_a_target, huge * MIB)
         yield targets(f"{huge} MiB up by the files extension{suffix}", up, place=place, floors=curl_put(huge * MIB))
         yield targets(f"{huge} MiB down by the files extension{suffix}", down, place=place, floors=curl_get(huge * MIB))
+    for size in (1, huge):
+        up, floors = timed(to_an_upload_url, size * MIB), curl_put(size * MIB)
+        yield Workload(f"{size} MiB to an upload URL", up, floors=floors, env=RAISED_CAPS | TRUSTING)
     yield Workload("small call p99 during a result", small_calls_during(in_result, inline * MIB))
     yield Workload("small call p99 during an upload", small_calls_during(upload, inline * MIB))
     yield Workload("small call p99 during chunks", small_calls_during(in_chunks, large * MIB, 0))

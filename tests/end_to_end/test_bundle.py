@@ -45,8 +45,10 @@ async def is_sent(world, client, path):
 
 
 async def test_with_only_a_gateway_the_defaults_hold(world, gateway):
+    (world.home / "OneDrive - Acme/Documents").mkdir(parents=True)
     client = await open_bundle(world, gateway=gateway.url)
     assert await is_sent(world, client, "Documents/a.txt")
+    assert await is_sent(world, client, "OneDrive - Acme/Documents/a.txt")
     assert not await is_sent(world, client, "Elsewhere/a.txt")
     await client.call("download")
     assert list(world.saved()) == ["a.csv"]

@@ -89,3 +89,28 @@ async def test_presigned_requests_work_and_altered_ones_do_not(world, gateway, c
     gateway.add_tool("export", lambda call: said("Exported.", _meta={EXTENSION: {"downloads": downloads}}), raw=True)
     assert "HTTP 403" in text_of(await client.call("export"))
     assert world.saved() == {"good.pdf": LARGE}
+
+
+async def test_an_ordinary_tools_presigned_put_and_form_reach_the_store(world, s3):
+    gateway, path = await world.gateway(), str(world.file("a.pdf", LARGE))
+    facts = {"content_type": {"type": "string"}, "size": {"type": "integer"}}
+
+    def presigned_put(call):
+        signed = OBJECT | {"ContentType": call.arguments["content_type"], "ContentLength": call.arguments["size"]}
+        return {"upload_url": s3.generate_presigned_url("put_object", signed) + call.arguments.get("spoil", "")}
+
+    def presigned_post(call):
+        post = s3.generate_presigned_post(
+            **OBJECT, Conditions=[["content-length-range", *[call.arguments["size"]] * 2]]
+        )
+        post["fields"]["x-amz-signature"] += call.arguments.get("spoil", "")
+        return post
+
+    gateway.add_tool("get_upload_url", presigned_put, facts)
+    gateway.add_tool("create_presigned_post", presigned_post, facts)
+    client = await world.connect(gateway, MCP_REMOTE_DOWNLOAD_HOSTS="127.0.0.1:8333")
+    for tool in ("get_upload_url", "create_presigned_post"):
+        assert "Uploaded a.pdf" in text_of(await client.call(tool, file_path=path))
+        assert s3.get_object(**OBJECT)["Body"].read() == LARGE
+        s3.delete_object(**OBJECT)
+        assert "HTTP 403" in text_of(await client.call(tool, file_path=path, spoil="0"))

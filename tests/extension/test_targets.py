@@ -2,7 +2,8 @@
 
 import pytest
 
-from mcp_remote_trio.files.extension.targets import Rejected, parse_download_target, parse_upload_target
+from mcp_remote_trio.files.extension.targets import parse_download_target, parse_upload_target
+from mcp_remote_trio.files.transfers.targets import Rejected
 
 from ..support.client import text_of
 from ..support.http import Proxy

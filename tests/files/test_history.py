@@ -105,3 +105,8 @@ def test_a_line_that_was_cut_short_costs_only_itself(tmp_path):
     (tmp_path / "history.jsonl").write_bytes(SAMPLE.read_bytes()[:-20])
     History(tmp_path).add([entry("later")])
     assert [item.path for item in History(tmp_path).read()] == ["/project/report.pdf", "later"]
+
+
+def test_the_second_format_opens_with_its_host(tmp_path):
+    (tmp_path / "history.jsonl").write_bytes(SAMPLE.with_name("history-v2.jsonl").read_bytes())
+    assert [entry.host for entry in History(tmp_path).read()] == ["store.example"]

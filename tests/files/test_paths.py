@@ -104,3 +104,16 @@ async def test_no_windows_spelling_reaches_a_secret(world, gateway):
     for given in [*windows_spellings(secret), f"{secret}.", rf"\\?\{secret}. ", str(secret).upper()]:
         assert "never sent" in await refusal(client, given), given
     assert gateway.calls("upload") == []
+
+
+@pytest.mark.parametrize(
+    ("given", "plain"),
+    [
+        (r"C:\Users\Ann\a b.pdf", "/mnt/c/Users/Ann/a b.pdf"),
+        ("file:///d%3A/a.pdf", "/mnt/d/a.pdf"),
+        (r"\\wsl.localhost\Ubuntu\home\ann\a.pdf", "/home/ann/a.pdf"),
+        (r"/home/a\b.pdf", r"/home/a\b.pdf"),
+    ],
+)
+def test_spellings_under_wsl(given, plain):
+    assert plain_spelling(given, {"WSL_DISTRO_NAME": "Ubuntu"}, windows=False) == plain

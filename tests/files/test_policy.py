@@ -8,8 +8,12 @@ import shutil
 import subprocess
 
 import pytest
+import trio
 
+from mcp_remote_trio.files import workspace
 from mcp_remote_trio.files.uploads import archives
+from mcp_remote_trio.files.uploads.opening import real_path
+from mcp_remote_trio.protocol.messages import Request
 
 from ..support import samples
 from ..support.client import eventually, text_of
@@ -359,3 +363,100 @@ def test_looking_into_an_archive_is_bounded(monkeypatch, limit, value):
     monkeypatch.setattr(archives, limit, value)
     with pytest.raises(archives.CannotInspect, match="too large"):
         list(archives.members_of(io.BytesIO(samples.tar("gz", a=bytes(2**22), b=b"")), "a.tgz"))
+
+
+COPIES = """.env~ prod.env.bak prod.env.2026-03-04 #.env# terraform.tfstate.1712345678.backup id_rsa.old .npmrc.orig
+    .aws.bak/credentials-x opencode.json opencode.jsonc.bak .codex/config.toml .gemini/settings.json
+    .claude/settings.local.json"""
+
+
+async def test_a_secret_is_one_under_its_copies_names_and_a_clients_config_in_a_project(world, connect, project):
+    client = await connect(roots=[project], person="accept")
+    names = [
+        *COPIES.split(),
+        "credentials (1).json",
+        "master copy.key",
+        "Copy of .netrc",
+        "../.config/gh.old/hosts.yml",
+    ]
+    for name in names:
+        assert "never sent" in await verdict(client, world.file(f"project/{name}")), name
+    for name in (
+        "notes.txt~",
+        ".env.example.bak",
+        "logins-2026.json",
+        "config.toml",
+        "report (1).csv",
+        "secrets.py.bak",
+    ):
+        assert await verdict(client, world.file(f"project/{name}")) == "sent", name
+    assert not questions_to_the_person(client)
+
+
+@pytest.mark.parametrize(
+    "secret", [TOKEN, "Authorization: Bearer 4f9a8b7c6d5e4f3a2b1c0d9e", "pg://app:s3cr3tpass@db.example"]
+)
+async def test_a_token_far_into_a_long_text_is_found(world, connect, secret):
+    text = "An ordinary line of a log.\n" * 100_000 + secret
+    assert "on line 100001" in await verdict(await connect(), world.file("a.log", text.encode()))
+
+
+async def test_a_client_that_misses_one_question_about_its_roots_is_asked_again(world, monkeypatch):
+    monkeypatch.setattr(workspace, "ROOTS_SECONDS", 0.01)
+    answers = [world.home / "old", None, world.home / "new"]
+
+    class Client:
+        async def ask(self, question):
+            root = answers.pop(0)
+            return {"roots": [{"uri": root.as_uri()}]} if root else await trio.sleep_forever()
+
+    finder, request = workspace.WorkspaceFinder(), Request("tools/call", client_capabilities={"roots": {}})
+    found = [await finder.find(request, Client()) for _ in range(3)]
+    assert found[-1].folders == (world.home / "new",)
+
+
+async def test_a_near_miss_names_only_files_that_could_be_sent_and_sends_none(world, gateway, connect, project):
+    meant = world.file("project/docs/Q4 report.pdf")
+    hidden = [world.file("Documents/Q4 report.pdf"), world.file("project/Q4_report.pdf", TOKEN.encode())]
+    client = await connect(roots=[project])
+    for given in ("q4-report.pdf", world.home / "Documents/q4-report.pdf"):
+        said = await verdict(client, given)
+        assert f"Did you mean {meant}?" in said
+        assert not any(str(path) in said for path in hidden)
+    assert f"Did you mean {hidden[0]}?" in await verdict(await connect(), "Q4 report.pdf")
+    assert gateway.calls("upload") == []
+
+
+async def test_a_file_that_another_bridge_saved_is_sent_while_it_is_unchanged(world, gateway, connect, project):
+    gateway.add_tool("get", lambda call: {"name": "a.png", "content": samples.b64(PICTURE)})
+    await (await connect("--download-dir", world.home / "theirs")).call("get")
+    client, path = await connect(roots=[project]), world.home / "theirs/a.png"
+    shutil.copy2(path, copy := world.home / "copy")
+    copy.replace(path)  # It now has another inode, as any file may on a FUSE drive.
+    assert await verdict(client, path) == "sent"
+    path.write_bytes(b"other bytes")
+    assert "outside the workspace" in await verdict(client, path)
+
+
+def test_a_drive_on_which_links_cannot_be_resolved_still_works(tmp_path, monkeypatch):
+    def fail(path):
+        raise OSError(22, "The volume does not contain a recognized file system")
+
+    monkeypatch.setattr(os.path, "realpath", fail)
+    assert real_path(tmp_path / "a" / ".." / "b") == tmp_path / "b"
+
+
+@unix_only("a backslash parts folders on Windows")
+async def test_a_path_as_a_terminal_escapes_it_is_found(world, connect):
+    client = await connect()
+    world.file("Q3 (final)/Ann's.pdf")
+    for given in (rf"{world.home}/Q3\ \(final\)/Ann\'s.pdf", rf"'{world.home}/Q3 (final)/Ann'\''s.pdf'"):
+        assert await verdict(client, given) == "sent"
+
+
+@unix_only("the root is a Unix path")
+async def test_a_root_on_vs_codes_remote_machine_is_this_one(world, connect, project):
+    client = await connect(roots=[project])
+    client.answer = lambda question: {"roots": [{"uri": f"vscode-remote://wsl%2Bubuntu{project}"}]}
+    world.file("project/a.txt")
+    assert await verdict(client, "a.txt") == "sent"

@@ -254,7 +254,7 @@ def test_each_released_record_of_saved_files_opens(tmp_path, sample):
     record = saved_files_from(sample, tmp_path).find_twin(PurePosixPath("/downloads/a.png"), 5, b"words")
     assert record.path == "/downloads/a-2.png"
     assert record.origins == (Origin(Origin.IN_TEXT, Spelling("data:image/png;base64,")),)
-    assert (record.inode, record.modified_ns) == (7, 1_700_000_000_000_000_000)
+    assert record.modified_ns == 1_700_000_000_000_000_000
 
 
 def test_a_released_stand_in_is_found(tmp_path):

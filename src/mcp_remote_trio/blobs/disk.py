@@ -44,14 +44,14 @@ class DiskFile(SharedFile):
 
 
 class FileVersion(NamedTuple):
-    device: int
-    inode: int
+    """Tells one state of a file from another. It has no inode, since FUSE drives change those at will."""
+
     size: int
     modified_ns: int
 
     @classmethod
     def of(cls, status: os.stat_result) -> "FileVersion":
-        return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+        return cls(status.st_size, status.st_mtime_ns)
 
 
 class UserFile(DiskFile):

@@ -89,6 +89,12 @@ def depth_of(place: Place) -> int:
     return sum(isinstance(step, InnerJson) for step in place)
 
 
+def value_at(value: Json, place: Place) -> Json:
+    for step in place:
+        value = step.value if isinstance(step, InnerJson) else value[step]
+    return value
+
+
 def set_to(place: Place, value: Json) -> Change:
     return place, lambda _: value
 

@@ -29,6 +29,7 @@ def _line_for(entry: Entry) -> str:
     size = "" if entry.size is None else f" ({human_size(entry.size)})"
     direction = "from" if entry.event == "saved" else "to"
     line = f"{local_time}  {entry.event:7}  {entry.path}{size} {direction} {entry.tool} at {entry.gateway}"
+    line += f", by way of {entry.host}" if entry.host else ""
     line = line.replace("\n", "\\n")  # A file's name must not be able to forge an entry.
     if entry.reason is None:
         return printable(line)

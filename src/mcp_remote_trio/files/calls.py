@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import attrs
 import trio
 
-from ..blobs.codec import EncodedMessage, encode, parse_whole
+from ..blobs.codec import EncodedMessage, encode, parse_whole, read_into_memory
 from ..blobs.disk import Span
 from ..errors import AuthError, BodyRefused, BridgeError, FileError, MessageError, NotDelivered, Outcome
 from ..open_files import OpenFiles
@@ -29,7 +29,7 @@ from ..protocol.versions import is_complete, own_request
 from ..settings import Settings
 from ..tasks import Supervisor
 from ..tools.dispatchers import Dispatchers, ToolCall
-from ..tools.rules import matches_any
+from ..tools.rules import Form, matches_any
 from .apps import feeds_a_view, is_for_app_only
 from .deferred import DeferredResults, Materialized, task_started_by
 from .downloads.download import Download, Linked
@@ -48,6 +48,8 @@ from .progress import Progress
 from .reader.reading import Reader
 from .reader.tool import READ_FILE_TOOL
 from .saved_files import SavedFiles
+from .transfers.targets import Router
+from .transfers.upload_urls import send_to_upload_url
 from .uploads.marks import ExtensionMode
 from .uploads.parameters import FileParameters
 from .uploads.plan import has_any_of, may_name_files, plan_uploads, schema_suggested_by, surely_names_a_file
@@ -118,12 +120,17 @@ class Calls:
             advice = "Nothing was sent to the tool." if outcome is Outcome.NOT_RUN else advice_for(outcome)
             return tool_error(f"{error} {advice}")
 
+        awaiting_urls = [attachment for attachment in attachments if attachment.form is Form.UPLOAD_URL]
         if not isinstance(result, dict):
             return result
         if task_id := task_started_by(result):
-            self._deferred.remember(task_id, request)
+            self._deferred.remember(task_id, request, [item.file.name for item in awaiting_urls])
         if task_id or not is_complete(result):
             return result
+        for attachment in awaiting_urls:
+            router = Router(env, self._network)
+            result = await read_into_memory(result)
+            result = await send_to_upload_url(attachment, calls, result, router, self._held_links, progress)
         result = await self._show_described_tools(result, calls[0], request, progress)
         return (await self._take_in(result, calls, request, progress, folder))[0] if env.materialize else result
 
@@ -161,7 +168,7 @@ class Calls:
             is_unknown = bool(call.via) and not call.tool and not self._dispatchers.was_looked_up(call.name)
             for place, arguments in call.parts.items():
                 planned.append(
-                    PlannedCall(plan_uploads(arguments, parameters, signs), place, self._ledger(call), is_unknown)
+                    PlannedCall(plan_uploads(arguments, parameters, signs), place, call, self._ledger(call), is_unknown)
                 )
         return calls, planned
 

@@ -23,6 +23,7 @@ from ..protocol.messages import (
 from ..protocol.versions import result_type
 from ..tasks import Supervisor
 from .extension.negotiation import EXTENSION
+from .output_schema import with_upload_report
 
 MAX_TASKS = 256
 TASK_RESULT = "tasks/result"
@@ -45,6 +46,8 @@ Materialize = Callable[[Request, JsonObject, Caller, Json], Awaitable[Materializ
 @attrs.define
 class _Task:
     call: Request
+    # The names of the files that were to go to an upload URL in its result. They are closed by then.
+    unsent: list[str]
     lock: trio.Lock = attrs.field(factory=trio.Lock)
     result: Json = None
     # Those that the result still refers to. It outlives the poll that it came with.
@@ -98,11 +101,11 @@ class DeferredResults:
         self._materialize = materialize
         self._tasks: dict[str, _Task] = {}
 
-    def remember(self, task_id: str, call: Request) -> _Task:
+    def remember(self, task_id: str, call: Request, unsent: list[str]) -> _Task:
         self._forget(task_id)
         if len(self._tasks) >= MAX_TASKS:
             self._forget(next(iter(self._tasks)))
-        task = self._tasks[task_id] = _Task(call)
+        task = self._tasks[task_id] = _Task(call, unsent)
         return task
 
     def close(self) -> None:
@@ -127,11 +130,14 @@ class DeferredResults:
         if "content" not in result:
             return result
         # A task outlives the bridge that started it, and then only the general rules apply.
-        task = self._tasks.get(task_id) or self.remember(task_id, cause.with_params(name="task"))
+        task = self._tasks.get(task_id) or self.remember(task_id, cause.with_params(name="task"), [])
         async with task.lock:
             if await task.is_result_current():
                 cause.files.share(task.files)
                 return task.result
+            for name in task.unsent:
+                line = f"{name} was not uploaded, since the tool ran as a task. Call it again, and not as a task."
+                result = with_upload_report(result, {"name": name, "error": line}, line)
             materialized = await self._materialize(task.call, result, caller, cause.progress_token)
             saved = materialized.result
             if "_meta" in result and "_meta" not in saved:  # It says which task this is.

@@ -1,7 +1,7 @@
 """The record of what went where. `History` blocks, and `Ledger` calls it in a thread.
 
-It is `history.jsonl` in the state folder, with an `Entry` on each line, and "version": 1. When it
-is full it becomes `history.old.jsonl`, in place of the one before.
+It is `history.jsonl` in the state folder, with an `Entry` on each line, and "version": 2. Format 1
+had no `host`. When it is full it becomes `history.old.jsonl`, in place of the one before.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from ..text import excerpt, human_size
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_FILE_BYTES = 512 * 1024
 # Several bridges may each have dozens of entries waiting, and a write on Windows can be slow.
 _LOCK_SECONDS = 10
@@ -46,6 +46,8 @@ class Entry:
     path: str
     size: int | None = None
     reason: str | None = None
+    # Set if the file went to an upload URL, and not to the gateway.
+    host: str | None = None
 
 
 class History:
@@ -81,7 +83,7 @@ class History:
         for line in self._lines_of(self._older) + self._lines_of(self._current):
             with contextlib.suppress(ValueError, TypeError):
                 fields = as_object(json.loads(line))
-                if fields.get("version") == FORMAT_VERSION:
+                if fields.get("version") in (1, FORMAT_VERSION):
                     entries.append(Entry(**without(fields, "version")))
         return entries
 
@@ -103,12 +105,12 @@ class Ledger:
     gateway: Url
     tool: str
 
-    async def note(self, event: Event, files: list[tuple[str, int]]) -> None:
+    async def note(self, event: Event, files: list[tuple[str, int]], host: str | None = None) -> None:
         """Each file is its path and its size."""
         if event != "saved":  # Saving has a line of its own.
             for path, size in files:
-                log.info("%s: %s %s (%s) to %s", self.tool, event, path, human_size(size), self.gateway)
-        await self._add([self._entry(event, path, size=size) for path, size in files])
+                log.info("%s: %s %s (%s) to %s", self.tool, event, path, human_size(size), host or self.gateway)
+        await self._add([attrs.evolve(self._entry(event, path, size=size), host=host) for path, size in files])
 
     async def note_refusal(self, path: str, reason: str) -> None:
         log.info("%s: refused to send to %s: %s", self.tool, self.gateway, reason)

@@ -94,7 +94,7 @@ class Listing:
             for fault in parameters.faults:
                 log.error("%s", fault)
             tool = with_paths(tool, parameters)
-        if self._env.materialize and not admits_anything(tool.get("outputSchema")):
+        if (self._env.materialize or parameters) and not admits_anything(tool.get("outputSchema")):
             tool = tool | {"outputSchema": loosened(tool["outputSchema"])}
         if self._env.materialize and _promises_base64(tool, rules):
             tool = tool | {"description": f"{tool['description'].rstrip()}\n\n{_PATH_NOTE}"}

@@ -1,4 +1,4 @@
-"""Loosens a tool's `outputSchema`, so that a result with paths in it still passes. No I/O.
+"""The keys that the bridge adds to a result, and the loosening of an `outputSchema` that lets them pass. No I/O.
 
 Clients check results against it. Any long string may become a path, and any object may gain keys, so every
 schema is loosened in that one way, whichever rule later finds a file.
@@ -6,12 +6,13 @@ schema is loosened in that one way, whichever rule later finds a file.
 
 import re
 
-from ..protocol.messages import Json, JsonObject, as_object, as_text, without
+from ..protocol.messages import Json, JsonObject, as_list, as_object, as_text, text_block, without
 from ..protocol.schemas import rewrite, variants
 
 # The keys that the bridge adds to a result's structured content.
 SAVED_FILES_KEY = "mcp_remote_saved_files"
 NOTES_KEY = "mcp_remote_file_notes"
+UPLOADS_KEY = "mcp_remote_uploads"
 SAYS_BASE64 = re.compile(r"base[ -]?64", re.I)
 
 _STRING_RULES = ("format", "pattern", "minLength", "maxLength", "contentEncoding", "contentMediaType")
@@ -25,6 +26,18 @@ _CHUNK_KEYS = {"requires_chunked_download", "is_final"}
 _ANY_OBJECT = {"type", "title", "description"}
 # The keywords that an object with only our keys meets.
 _UNDEMANDING = {*_ANY_OBJECT, *_OTHER_KEY_RULES, "properties", "default", "examples", "$schema", "$defs", "definitions"}
+
+
+def with_upload_report(result: JsonObject, entry: JsonObject, line: str) -> JsonObject:
+    """Return the result with a report on one upload: as a sentence in its text, and as an entry in its structure."""
+    lines = [
+        line,
+        *(f"{label}: {entry[key]}" for key, label in (("etag", "ETag"), ("body", "Its reply")) if entry.get(key)),
+    ]
+    result = result | {"content": [*as_list(result.get("content")), text_block("\n".join(lines))]}
+    if isinstance(structured := result.get("structuredContent"), dict):
+        result["structuredContent"] = structured | {UPLOADS_KEY: [*as_list(structured.get(UPLOADS_KEY)), entry]}
+    return result
 
 
 def admits_anything(schema: Json) -> bool:
@@ -75,5 +88,5 @@ def _with_our_keys(node: JsonObject) -> JsonObject:
         return without(node, "patternProperties", *_OTHER_KEY_RULES)
     if all(node.get(rule, True) in (True, {}) for rule in _OTHER_KEY_RULES):
         return node
-    ours = {key: {"type": "array"} for key in (SAVED_FILES_KEY, NOTES_KEY)}
+    ours = {key: {"type": "array"} for key in (SAVED_FILES_KEY, NOTES_KEY, UPLOADS_KEY)}
     return node | {"properties": as_object(node.get("properties")) | ours}

@@ -18,8 +18,9 @@ LONGEST_PATH = 4096
 _WINDOWS = sys.platform == "win32"
 # A null, or a surrogate other than those that stand for a byte that is not UTF-8.
 _NEVER_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+# VS Code gives a root on the machine that it is connected to, where the bridge then runs, as `vscode-remote:`.
 # Models often leave a name unescaped, so ? and # are part of it.
-_FILE_URI = re.compile(r"file:(?://(?P<host>[^/]*))?(?P<path>/.*)", re.I | re.S)
+_FILE_URI = re.compile(r"(?:file:(?://(?P<host>[^/]*))?|vscode-remote://[^/]*)(?P<path>/.*)", re.I | re.S)
 # A drive where the host should be, as in file://C:\a.pdf.
 _DRIVE_URI = re.compile(r"^file:[\\/]*(?=[A-Z](:|\||%3A)[\\/])", re.I)
 _HOME = re.compile(r"^\$(HOME|\{HOME\})(?=[\\/])")
@@ -29,7 +30,7 @@ _DIRECTION_MARKS = "\u202a\u202c"
 # How ChatGPT links to a file on its side.
 _SANDBOX_SCHEME = re.compile(r"^sandbox:(?=/)")
 _ROOTED = re.compile(
-    r"\s*(file:|[/\\~]|\.\.?[\\/]|"
+    r"\s*(file:|vscode-remote:|[/\\~]|\.\.?[\\/]|"
     rf"""["'\u202a]?([A-Za-z]:|\$HOME|\$\{{HOME\}}|{windows_paths.VARIABLE.pattern})[\\/])""",
     re.I,
 )
@@ -67,19 +68,25 @@ def plain_spelling(given: str, environ: Mapping[str, str], windows: bool = _WIND
     if len(text) > LONGEST_PATH or _NEVER_IN_A_PATH.search(text):
         raise FileError("That is not a path. Give the file's absolute path, not its contents.")
     if quoted := _QUOTED.fullmatch(text):
-        text = quoted["path"]
+        text = quoted["path"].replace("'\\''", "'")  # That is how a shell writes a quote inside quotes.
     if text.lower().startswith(("http://", "https://")):
         raise FileError(f"{excerpt(text.partition('?')[0])} is a URL. Give the path of a file on this computer.")
-    if (path := _path_in_uri(text, windows)) is not None:
-        return path
-    text = _HOME.sub("~", _SANDBOX_SCHEME.sub("", text))
-    return windows_paths.respelled(windows_paths.with_folders_expanded(text, environ)) if windows else text
+    path = _path_in_uri(text, windows)
+    if path is None:
+        path = _HOME.sub("~", _SANDBOX_SCHEME.sub("", text))
+        path = windows_paths.respelled(windows_paths.with_folders_expanded(path, environ)) if windows else path
+    return windows_paths.as_in_wsl(path) if _is_wsl(environ) and not windows else path
+
+
+def _is_wsl(environ: Mapping[str, str]) -> bool:
+    """A client may start the bridge with few variables, so the kernel's name counts too."""
+    return "WSL_DISTRO_NAME" in environ or (sys.platform == "linux" and "microsoft" in os.uname().release.lower())
 
 
 def path_of_uri(text: str) -> Path | None:
     """None if it is no `file:` URI."""
     path = _path_in_uri(text, _WINDOWS)
-    return None if path is None else Path(path)
+    return None if path is None else Path(windows_paths.as_in_wsl(path) if _is_wsl(os.environ) else path)
 
 
 def _path_in_uri(text: str, windows: bool) -> str | None:

@@ -7,7 +7,7 @@ need no lock. Format 2 has three kinds of entry, each with "version": 2:
     content-<SHA-256 of name, size and head>.json     {"path": ...}
     embedded-<id of a stand-in>.json                  a `StandIn`
 
-Format 1 had no stand-ins, and its records had `data_uri_prefix` in place of `origins`.
+Format 1 had no stand-ins, and its records had an `inode`, and `data_uri_prefix` in place of `origins`.
 
 A record vouches for a file only while that is still the very file that we wrote.
 """
@@ -82,8 +82,7 @@ class StandIn:
 class SavedRecord:
     path: str
     media_type: str
-    # Together these tell it from any file that is put in its place. An inode alone may be reused.
-    inode: int
+    # Together these tell it from any file that is put in its place. An inode would not do: FUSE drives change them.
     size: int
     modified_ns: int
     head_sha256: str
@@ -98,7 +97,6 @@ class SavedRecord:
         return cls(
             path=str(path),
             media_type=media_type,
-            inode=status.st_ino,
             size=status.st_size,
             modified_ns=status.st_mtime_ns,
             head_sha256=_digest(head),
@@ -109,8 +107,11 @@ class SavedRecord:
         return attrs.evolve(self, sha256=sha256 or self.sha256, origins=tuple(dict.fromkeys([*origins, *self.origins])))
 
     def describes(self, status: os.stat_result) -> bool:
-        is_same = (status.st_ino, status.st_size, status.st_mtime_ns) == (self.inode, self.size, self.modified_ns)
+        is_same = (status.st_size, status.st_mtime_ns) == (self.size, self.modified_ns)
         return is_same and stat.S_ISREG(status.st_mode)
+
+    def has_head(self, file: UserFile) -> bool:
+        return _digest(file.read(0, min(HEAD_BYTES, self.size))) == self.head_sha256
 
 
 class SavedFiles:
@@ -161,9 +162,7 @@ class SavedFiles:
         except OSError as error:
             raise FileError(f"Cannot read {record.path}: {explain(error)}") from None
         file = UserFile(handle, owner, record.path)
-        if not record.describes(os.fstat(handle.fileno())):
-            raise _replaced(record)
-        if _digest(file.read(0, min(HEAD_BYTES, record.size))) != record.head_sha256:
+        if not record.describes(os.fstat(handle.fileno())) or not record.has_head(file):
             raise _replaced(record)
         return file
 
@@ -206,7 +205,7 @@ class SavedFiles:
 def _from_format_1(entry: JsonObject) -> JsonObject:
     prefix = entry.get("data_uri_prefix")
     origins = [] if prefix is None else [{"key": Origin.IN_TEXT, "spelling": {"prefix": prefix}}]
-    return without(entry, "version", "data_uri_prefix", "stood_in_prose") | {"origins": origins}
+    return without(entry, "version", "inode", "data_uri_prefix", "stood_in_prose") | {"origins": origins}
 
 
 def _open_without_following(path: str, flags: int) -> int:

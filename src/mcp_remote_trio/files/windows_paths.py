@@ -30,6 +30,17 @@ def respelled(text: str) -> str:
     return text
 
 
+def as_in_wsl(text: str) -> str:
+    r"""Return a Windows path as Linux under WSL sees it: `C:\a` is `/mnt/c/a`, and `\\wsl$\Ubuntu\a` is `/a`."""
+    if drive := re.fullmatch(r"/?([A-Za-z]):[\\/](.*)", text, re.S):
+        text = f"/mnt/{drive[1].lower()}/{drive[2]}"
+    elif share := re.fullmatch(r"[\\/]{2}wsl(?:\$|\.localhost)[\\/][^\\/]+(.*)", text, re.I | re.S):
+        text = share[1]
+    else:
+        return text
+    return text.replace("\\", "/")
+
+
 def with_folders_expanded(text: str, environ: Mapping[str, str]) -> str:
     def value_of(variable: re.Match[str]) -> str:
         name = "".join(variable.groups("")).upper()

@@ -18,6 +18,8 @@ from .paths import path_of_uri
 log = logging.getLogger(__name__)
 
 ROOTS_SECONDS = 10
+# A client that missed the last question may never answer one, and must not hold up every call so long.
+_SILENT_CLIENT_SECONDS = 1
 # Desktop apps start a server in the root folder, or where they are installed themselves.
 _SYSTEM_FOLDER = re.compile(
     r"/(usr|usr/local|opt|var|srv|mnt|media|volumes|private)"
@@ -65,13 +67,12 @@ class WorkspaceFinder:
         """The client is asked each time. That is quick, and not every client says when its roots change."""
         if "roots" not in request.client_capabilities:
             return self._started_in
-        if self._is_client_silent:
-            return self.latest
+        seconds = _SILENT_CLIENT_SECONDS if self._is_client_silent else ROOTS_SECONDS
         # A stateless client's answer is a request of its own, which must find the call still waiting.
-        with trio.move_on_after(math.inf if stateless_version(request) else ROOTS_SECONDS):
-            self.latest = await self._ask(caller)
+        with trio.move_on_after(math.inf if stateless_version(request) else seconds):
+            self.latest, self._is_client_silent = await self._ask(caller), False
             return self.latest
-        log.warning("The client did not list its roots in %s s, and is not asked again.", ROOTS_SECONDS)
+        log.warning("The client did not list its roots in %s s.", seconds)
         self._is_client_silent = True
         self.latest = self._best_guess
         return self.latest

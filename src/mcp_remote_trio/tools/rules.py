@@ -34,6 +34,8 @@ class Form(enum.Enum):
     HOSTED_URL = "url"
     # The files extension's object. A marker cannot ask for it.
     FILE_INPUT = "file-input"
+    # It does not travel in an argument, but goes to the URL that the tool returns. Nor can a marker ask for this.
+    UPLOAD_URL = "upload-url"
 
 
 @attrs.frozen(eq=False)
@@ -67,6 +69,19 @@ NO_DISPATCHER = Dispatcher(name_keys=(), argument_keys=())
 
 
 @attrs.frozen(kw_only=True)
+class UploadUrlRule:
+    """Says whether a tool hands out an upload URL, and what its result leaves unsaid."""
+
+    is_given: bool = True
+    # The pattern of the object in the arguments that describes the file. Empty for the arguments' own.
+    at: JsonPath = ()
+    # The URL's place in the result.
+    url: JsonPath | None = None
+    method: str | None = None
+    file_field: str | None = None
+
+
+@attrs.frozen(kw_only=True)
 class ToolRules:
     # The first that names a place decides.
     arguments: tuple[ArgumentRule, ...] = ()
@@ -77,6 +92,7 @@ class ToolRules:
     # The result is a file's own text, which the model may write back: leave all of it.
     returns_text: bool | None = None
     dispatcher: Dispatcher | None = None
+    upload_url: UploadUrlRule | None = None
 
     def ahead_of(self, other: "ToolRules") -> "ToolRules":
         return ToolRules(
@@ -85,6 +101,7 @@ class ToolRules:
             returns_url=self.returns_url or other.returns_url,
             returns_text=other.returns_text if self.returns_text is None else self.returns_text,
             dispatcher=self.dispatcher or other.dispatcher,
+            upload_url=self.upload_url or other.upload_url,
         )
 
 
@@ -114,7 +131,9 @@ class Registry:
         tables = [_read(rules_file) if rules_file else {}, {name: _as_hints(rules) for name, rules in built_in.items()}]
         # In order of precedence: the user's before ours, and an exact name before a glob.
         self._rows = [row for table in tables for row in sorted(table.items(), key=lambda row: is_glob(row[0]))]
-        self._with_files = tuple(name for name, rules in self._rows if rules.arguments or rules.returns_bytes)
+        self._with_files = tuple(
+            name for name, rules in self._rows if rules.arguments or rules.returns_bytes or rules.upload_url
+        )
         dispatchers = {name: rules.dispatcher for name, rules in self._rows if rules.dispatcher}
         self.dispatchers = tuple(dispatchers)
         self.lookups = tuple(lookup for dispatcher in dispatchers.values() for lookup in dispatcher.lookups)
@@ -161,7 +180,16 @@ _FORMS = {
     "takes_text": Form.TEXT,
     "fetches_url": Form.HOSTED_URL,
 }
-_KEYS = (*_FORMS, "takes_text_or_bytes", "returns_bytes", "returns_url", "returns_text", "runs_tool")
+_KEYS = (
+    *_FORMS,
+    "takes_text_or_bytes",
+    "returns_bytes",
+    "returns_url",
+    "returns_text",
+    "runs_tool",
+    "gives_upload_url",
+)
+_UPLOAD_URL_KEYS = ("at", "url", "method", "file_field")
 _DISPATCHER_KEYS = ("name", "arguments", "at", "when", "lookups")
 # People write a list's items as JSONPath and jq do.
 _BRACKETS = re.compile(r"\[\*?\]")
@@ -205,6 +233,7 @@ def _rules_in(table: Json, tool: str, where: str) -> ToolRules:
         returns_url=_places(table, "returns_url", where),
         returns_text=returns_text,
         dispatcher=_dispatcher(table["runs_tool"], where) if "runs_tool" in table else None,
+        upload_url=_upload_url(table["gives_upload_url"], where) if "gives_upload_url" in table else None,
     )
 
 
@@ -225,9 +254,7 @@ def _dispatcher(table: Json, where: str) -> Dispatcher:
     example = 'as in { name = "tool_name", arguments = "inputs" }'
     if not isinstance(table, dict) or not table.get("name") or not table.get("arguments"):
         raise ConfigError(f"{where}: runs_tool needs `name` and `arguments`, {example}.")
-    for key in table.keys() - _DISPATCHER_KEYS:
-        advice = nearest(key, _DISPATCHER_KEYS) or f" Its keys are {', '.join(_DISPATCHER_KEYS)}."
-        raise ConfigError(f"{where}: runs_tool has the unknown key {excerpt(key)!r}.{advice}")
+    _check_keys_of("runs_tool", table, _DISPATCHER_KEYS, where)
     names, arguments, lookups = (tuple(_one_or_many(table.get(key, []))) for key in ("name", "arguments", "lookups"))
     if not all(isinstance(item, str) for item in names + arguments + lookups):
         raise ConfigError(f"{where}: runs_tool's `name`, `arguments` and `lookups` take names in quotes, {example}.")
@@ -238,6 +265,25 @@ def _dispatcher(table: Json, where: str) -> Dispatcher:
         raise ConfigError(f'{where}: runs_tool\'s `when` gives keys their values, as in {{ operation = "invoke" }}.')
     at = _place(table["at"], "runs_tool", where) if "at" in table else ()
     return Dispatcher(name_keys=names, argument_keys=arguments, at=at, when=when, lookups=lookups)
+
+
+def _upload_url(table: Json, where: str) -> UploadUrlRule:
+    if isinstance(table, bool):
+        return UploadUrlRule(is_given=table)
+    if not isinstance(table, dict) or not all(isinstance(value, str) for value in table.values()):
+        raise ConfigError(f'{where}: gives_upload_url is true, false, or a table such as {{ method = "POST" }}.')
+    _check_keys_of("gives_upload_url", table, _UPLOAD_URL_KEYS, where)
+    method = table.get("method", "").upper() or None
+    if method not in ("PUT", "POST", None):
+        raise ConfigError(f'{where}: gives_upload_url\'s `method` is "PUT" or "POST".')
+    at, url = (_place(table[key], "gives_upload_url", where) if key in table else None for key in ("at", "url"))
+    return UploadUrlRule(at=at or (), url=url, method=method, file_field=table.get("file_field"))
+
+
+def _check_keys_of(name: str, table: JsonObject, known: tuple[str, ...], where: str) -> None:
+    for key in table.keys() - known:
+        advice = nearest(key, known) or f" Its keys are {', '.join(known)}."
+        raise ConfigError(f"{where}: {name} has the unknown key {excerpt(key)!r}.{advice}")
 
 
 def _switched_place(entry: Json, where: str) -> tuple[JsonPath, JsonObject]:

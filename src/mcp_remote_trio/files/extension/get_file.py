@@ -18,10 +18,10 @@ from ..downloads.partial import PartialFile
 from ..downloads.pipeline import DownloadSink
 from ..downloads.ranges.download import download
 from ..downloads.ranges.patience import Refused, unless_stalled
+from ..transfers.targets import Route, Router
 from ..uploads.marks import ExtensionMode
 from .file_inputs import digest_value
 from .negotiation import EXTENSION
-from .routing import Route, Router
 from .targets import DownloadTarget, parse_download_target
 
 MAX_TARGETS = 200

@@ -27,12 +27,12 @@ from ..apps import feeds_a_view, is_for_app_only
 from ..downloads.plan import DownloadPlan
 from ..network import Network
 from ..progress import Progress
+from ..transfers.targets import Router
 from ..uploads.marks import ExtensionMode
 from .file_inputs import attachments_in, make_file_inputs
 from .get_file import MAX_TARGETS, TargetFetcher, is_fit_for_stdio, take_targets
 from .logical_call import UPLOAD_REQUIRED, LogicalCall
 from .negotiation import EXTENSION, UNDISCOVERED, Negotiation, Terms, is_refusal_for_lack_of_it
-from .routing import Router
 from .targets import parse_upload_target
 
 

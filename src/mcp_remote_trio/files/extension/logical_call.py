@@ -12,10 +12,10 @@ from ...protocol.versions import result_type
 from ...tasks import open_nursery
 from ...text import excerpt
 from ..progress import UPLOADING, Progress
+from ..transfers.put_file import put_file
+from ..transfers.targets import Route, Router, UploadTarget
 from .file_inputs import FileInput
-from .put_file import put_file
-from .routing import Route, Router
-from .targets import UploadTarget, parse_upload_target
+from .targets import parse_upload_target
 
 UPLOAD_REQUIRED = "upload_required"
 _AT_ONCE = 4
@@ -63,7 +63,10 @@ class LogicalCall:
 
         async def put(item: FileInput, upload: UploadTarget, route: Route) -> None:
             async with limiter:
-                await put_file(item, upload, route, self._progress)
+                file = attrs.evolve(item.file, name=item.value.get("name", ""))
+                reply = await put_file(file, upload, route, self._progress)
+            if not reply.is_success:
+                raise route.refusal(reply.status)
 
         try:
             async with open_nursery() as nursery:

@@ -9,65 +9,25 @@ from collections.abc import Callable
 
 import attrs
 
-from ...errors import FileError
-from ...net.headers import Headers
-from ...net.urls import Url
 from ...protocol.messages import Json, JsonObject
 from ...text import vocabulary
+from ..transfers.targets import (
+    Rejected,
+    Target,
+    UploadForm,
+    UploadTarget,
+    checked_headers,
+    checked_url,
+    is_part_name,
+    is_part_value,
+)
 
 _COMMON_MEMBERS = vocabulary("url path headers credentials expiresAt")
 _UPLOAD_MEMBERS = _COMMON_MEMBERS | vocabulary("fileId method form")
 _DOWNLOAD_MEMBERS = _COMMON_MEMBERS | vocabulary("name mimeType size digest")
 
 _PATH = re.compile(r"(/(?!\.\.?(/|\Z))[A-Za-z0-9_~.-]+)+")
-# Parsers differ on these, so a URL with one could lead elsewhere than it seems to.
-_NEVER_IN_A_URL = re.compile(r"[\x00-\x20\x7f\\]")
 _SHA_256 = re.compile(r"[A-Za-z0-9_-]{43}")
-_UNFIT_FOR_A_NAME = re.compile(r'[\x00-\x1f\x7f-\x9f"\\]')
-
-# RFC 9110, section 5.
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_HEADER_VALUE = re.compile(r"([!-~\x80-\xff]([\t -~\x80-\xff]*[!-~\x80-\xff])?)?")
-# With `Authorization`, the Fetch standard's forbidden request headers.
-_FORBIDDEN_HEADERS = vocabulary(
-    "authorization accept-charset accept-encoding access-control-request-headers access-control-request-method "
-    "connection content-length cookie cookie2 date dnt expect host keep-alive origin referer set-cookie te trailer "
-    "transfer-encoding upgrade via"
-)
-_FORBIDDEN_PREFIXES = ("proxy-", "sec-")
-_METHOD_OVERRIDES = vocabulary("x-http-method x-http-method-override x-method-override")
-_FORBIDDEN_METHODS = vocabulary("CONNECT TRACE TRACK")
-_ROUTING_HEADERS = _METHOD_OVERRIDES | vocabulary("forwarded x-original-url x-rewrite-url")
-_BODY_HEADERS = vocabulary("content-type content-encoding content-range content-digest repr-digest")
-
-
-class Rejected(FileError):
-    def __init__(self, because: str) -> None:
-        super().__init__(f"The gateway's address for the transfer was rejected: {because}.")
-
-
-@attrs.frozen(kw_only=True, repr=False)
-class Target:
-    # It has exactly one of these two.
-    url: Url | None
-    path: str | None
-    headers: Headers
-    includes_credentials: bool
-    expires_at: datetime.datetime | None
-
-
-@attrs.frozen(repr=False)
-class UploadForm:
-    fields: list[tuple[str, str]]
-    file_field: str
-
-
-@attrs.frozen(repr=False)
-class UploadTarget:
-    target: Target
-    file_id: str
-    method: str
-    form: UploadForm | None
 
 
 @attrs.frozen(repr=False)
@@ -84,11 +44,7 @@ def parse_upload_target(value: Json) -> UploadTarget:
     target = _target(members)
     method = members.optional("method", lambda method: method in ("PUT", "POST")) or "PUT"
     form = members.optional("form", _is_object)
-    if form is not None and method != "POST":
-        raise Rejected("it has a form, and its method is not POST")
-    if form is not None and any(name.lower() in _BODY_HEADERS for name, _ in target.headers):
-        raise Rejected("it has a form, and a header that describes the body")
-    return UploadTarget(target, members.required("fileId", _is_text), method, None if form is None else _form(form))
+    return UploadTarget(target, method, None if form is None else _form(form), members.required("fileId", _is_text))
 
 
 def parse_download_target(value: Json) -> DownloadTarget:
@@ -144,23 +100,14 @@ def _target(members: _Members) -> Target:
     includes_credentials = members.required("credentials", lambda value: value in ("omit", "include")) == "include"
     expires_at = members.optional("expiresAt", _is_text)
     return Target(
-        url=None if url is None else _url(url),
+        url=None if url is None else checked_url(url),
         path=path,
-        headers=_headers(members.optional("headers", _is_object) or {}, path is not None or includes_credentials),
+        headers=checked_headers(
+            members.optional("headers", _is_object) or {}, path is not None or includes_credentials
+        ),
         includes_credentials=includes_credentials,
         expires_at=None if expires_at is None else _time(expires_at),
     )
-
-
-def _url(text: str) -> Url:
-    """Whether plain http is allowed depends on the settings, so it is left to `transfer`."""
-    try:
-        url = Url.parse(text)
-    except ValueError as error:
-        raise Rejected(str(error)) from None
-    if url.is_websocket or _NEVER_IN_A_URL.search(text):
-        raise Rejected("its `url` is not an https URL")
-    return url
 
 
 def _time(text: str) -> datetime.datetime:
@@ -171,41 +118,15 @@ def _time(text: str) -> datetime.datetime:
     return time if time.tzinfo else time.replace(tzinfo=datetime.UTC)
 
 
-def _headers(given: JsonObject, is_for_the_gateway: bool) -> Headers:
-    headers = [(name, value) for name, value in given.items() if value is not None]
-    for name, value in headers:
-        if not (_HEADER_NAME.fullmatch(name) and _is_text(value) and _HEADER_VALUE.fullmatch(value)):
-            raise Rejected("one of its headers is not valid in HTTP")
-        if _is_forbidden(name.lower(), value):
-            raise Rejected("it sets a header that only the client may set")
-        if is_for_the_gateway and (name.lower() in _ROUTING_HEADERS or name.lower().startswith("x-forwarded-")):
-            raise Rejected("it sets a header that could send the request elsewhere")
-    return headers
-
-
-def _is_forbidden(name: str, value: str) -> bool:
-    if name in _METHOD_OVERRIDES:
-        return any(method.strip().upper() in _FORBIDDEN_METHODS for method in value.split(","))
-    return name in _FORBIDDEN_HEADERS or name.startswith(_FORBIDDEN_PREFIXES)
-
-
 def _form(value: Json) -> UploadForm:
     members = _Members(value, vocabulary("fields fileField"))
-    file_field = members.required("fileField", _is_part_name)
+    file_field = members.required("fileField", is_part_name)
     fields = []
     for item in members.required("fields", lambda fields: isinstance(fields, list)):
         field = _Members(item, vocabulary("name value"))
-        name = field.required("name", lambda name: _is_part_name(name) and name != file_field)
-        fields.append((name, field.required("value", _is_part_value)))
+        name = field.required("name", lambda name: is_part_name(name) and name != file_field)
+        fields.append((name, field.required("value", is_part_value)))
     return UploadForm(fields, file_field)
-
-
-def _is_part_name(value: Json) -> bool:
-    return _is_text(value) and value != "" and not _UNFIT_FOR_A_NAME.search(value)
-
-
-def _is_part_value(value: Json) -> bool:
-    return _is_text(value) and not any(character in value for character in "\r\n\0")
 
 
 def _digest(value: Json) -> str:

@@ -1,7 +1,13 @@
-"""Whether one parameter takes a file, judged by its name and what is said of it. No I/O."""
+"""Decides whether a parameter takes a file, by its name and what is said of it. No I/O.
 
+`_Evidence` has what can be told of one parameter, and `judge` weighs it in an ordered table. A wrong guess must
+cost nothing, so only a parameter that can be nothing but a file's bytes is replaced by a path.
+"""
+
+import functools
 import re
 
+from ...protocol.messages import JsonObject, as_text, object_at
 from ...text import squash, vocabulary, words
 from ...tools.rules import Form
 from .fields import InputField
@@ -40,7 +46,9 @@ _SAYS_EITHER = re.compile(
     re.I,
 )
 _SAYS_WRAPPED = re.compile(
-    r"\bgzip(ped)?\b|\bcompressed|base64[ -]?url|url-?safe|\bjson\b[^.]{0,20}\b(array|object|string)|stringified", re.I
+    r"\bgzip(ped)?\b|\bcompressed|base64[ -]?url|url-?safe|\bjson\b[^.]{0,20}\b(array|object|string)"
+    r"|stringified|\bformat:? \w+=\w+",
+    re.I,
 )
 _SAYS_NOT_ONLY_BYTES = re.compile(
     r"\bor (an? |the )?(public )?(url|uri|id|text)\b|\b(url|id|text|path),? or\b"
@@ -51,7 +59,7 @@ _SAYS_TEXT = re.compile(r"\b(text|plain|utf-?8|string,? or|or (a )?string|(for|i
 _SAYS_NO_FILE = re.compile(r"\b(text|to decode)\b", re.I)
 _SAYS_OPAQUE = re.compile(
     r"\b(cursor|pagination|token|signature|(public|private|secret|api|encryption) key|certificate|credential|password"
-    r"|secret|hash|checksum|transaction|protobuf|ciphertext|assertion|instruction|serialized)s?\b",
+    r"|secret|hash|checksum|transaction|protobuf|ciphertext|encrypted|assertion|instruction|serialized)s?\b",
     re.I,
 )
 _FILE_KINDS = (
@@ -68,77 +76,169 @@ _SAYS_TAKEN_IN = re.compile(
     r"|to (upload|import|transcribe|analy[sz]e|ocr|convert|parse|process|extract|edit|upscale|resize|describe))\b",
     re.I,
 )
+_SAYS_ALTERNATIVE = re.compile(r"\bor\b[^.;]{0,20}\b(url|uri|link|id|path)\b|\b(url|uri|link|id|path),? or\b", re.I)
+_UPLOAD_URL = re.compile(r"\bupload (url|link)s?\b|\b(pre ?)?signed (upload|put|post)\b")
+_GIVES_UPLOAD_URL = re.compile(
+    r"\b(creat|get|giv|return|request|generat|mint|issu|obtain|provid|ask|mak|prepar)\w*\b[^.]{0,80}?"
+    r"(\bupload[ _-]?(url|link|command)|\b(url|link)s? (for|to) (\w+ ){0,2}upload(ing)?\b|\bdirect (file )?upload|\bPUT URL)"
+    r"|\b(PUT|POST|send|upload)\b[^.]{0,60}\bto (the |that |this )?(returned|(pre-?)?signed|upload ?\w*\.?url)",
+    re.I,
+)
+_LATER_STEP = re.compile(
+    r"\b(complete|finali[sz]e|finish|confirm|commit|abort|cancel|delete|list|status|details|from)\b"
+)
+_FOR_A_PERSON = re.compile(r"\bbrowser\b|drag[- ]and[- ]drop", re.I)
 _GRADIO_FILE = "Gradio File Input"
 
 
 def judge(field: InputField, others: list[InputField], tool: str, *, is_hosting: bool) -> Usage | None:
-    """`others` are the fields beside it that may name it, type it or switch it."""
+    """Return how a parameter takes a file, or None. `others` may describe it or switch it."""
     if not field.takes_any_string:
         return None
-    # It asks for a URL, and also takes a data: URI.
-    if any(name.startswith(_GRADIO_FILE) for name in field.formats):
+    it = _Evidence(field, others, tool)
+    if any(name.startswith(_GRADIO_FILE) for name in field.formats):  # It asks for a URL, and takes a data: URI.
         return Usage(Form.DATA_URI, Offer.BESIDE)
     if not _NEVER_A_FILE.isdisjoint(field.words):
         return None
-    if _is_only_bytes(field, others, tool):
+    if it.is_only_bytes:
         return Usage(Form.BASE64, Offer.INSTEAD)
-    return _judge_content(field, others, tool) or _judge_link(field, tool, is_hosting)
-
-
-def _is_only_bytes(field: InputField, others: list[InputField], tool: str) -> bool:
-    if field.is_encoded:
-        return True
-    # OpenAPI marks every opaque value so, not only files.
-    has_byte_format = not {"byte", "bytes", "base64"}.isdisjoint(field.formats)
-    if has_byte_format and (squash(field.name) in VAGUE_NAMES or _speaks_of_a_file(field)):
-        return True
-
-    description = field.description
-    says_base64 = has_byte_format or SAYS_BASE64.search(description)
-    if not says_base64 and not SAYS_BINARY.search(description):
-        return False
-    said = affirmed(description)
-    if not _ABOUT_A_FILE.isdisjoint(field.words) or _SAYS_WRAPPED.search(said) or SAYS_DATA_URI.search(said):
-        return False
-    if _is_named_base64(field):
-        return _is_about_content(field, tool)
-    if _SAYS_TEXT.search(said):
-        return False
-    other_names = {squash(other.name) for other in others}
-    if _SAYS_NOT_ONLY_BYTES.search(description) or other_names & {"encoding", "contentencoding"}:
-        return False
-    if find_switch(field, others):
-        return False
-    is_beside_its_name = squash(field.name) in VAGUE_NAMES and "filename" in other_names and says_base64
-    return bool(is_beside_its_name or _BYTES_NAME.search(squash(field.name)))
-
-
-def _judge_content(field: InputField, others: list[InputField], tool: str) -> Usage | None:
-    if not _NEVER_CONTENT.isdisjoint(field.words[-1:]):
-        return None
-    said = affirmed(_without_cross_references(field))
-    says_base64 = _is_named_base64(field) or SAYS_BASE64.search(said)
-    says_data_uri = SAYS_DATA_URI.search(said) or squash(field.name).endswith(("datauri", "dataurl"))
-    is_named_content = not _CONTENT_WORDS.isdisjoint(field.words[-1:])
-    if not _UNCLEAR_WORDS.isdisjoint(field.words[-1:]):
-        is_named_content = bool(_SAYS_CONTENT.search(said))
-    if not (says_base64 or says_data_uri or is_named_content):
-        return None
-    if _SAYS_WRAPPED.search(f"{said} {' '.join(field.words)}"):
-        return None
-
-    if not field.is_list and (switch := find_switch(field, others)):
-        return Usage(Form.BASE64, Offer.BESIDE, may_mean_a_path=True, switch=switch)
-    may_mean_a_path = bool(_SAYS_PATH_OR_TEXT.search(said))
-    if says_data_uri:
-        if not _is_about_content(field, tool) and _LINK_WORDS.isdisjoint(field.words):
-            return None
-        form = Form.BASE64 if _SAYS_EITHER.search(said) else Form.DATA_URI
-        return Usage(form, Offer.BESIDE, may_mean_a_path)
-    is_surely_no_file = _SAYS_OPAQUE.search(f"{' '.join(field.words)} {said}") or _SAYS_NO_FILE.search(said)
-    if (says_base64 and _is_about_content(field, tool)) or (_is_named_base64(field) and not is_surely_no_file):
-        return Usage(Form.BASE64, Offer.BESIDE, may_mean_a_path)
+    if it.may_be_content and it.switch:
+        return Usage(Form.BASE64, Offer.BESIDE, may_mean_a_path=True, switch=it.switch)
+    if it.may_be_content and it.says_data_uri and (it.is_about_content or not _LINK_WORDS.isdisjoint(field.words)):
+        return Usage(Form.BASE64 if _SAYS_EITHER.search(it.said) else Form.DATA_URI, Offer.BESIDE, it.may_mean_a_path)
+    if it.may_be_content and it.says_base64 and not it.says_data_uri and it.may_be_a_file:
+        return Usage(Form.BASE64, Offer.BESIDE, it.may_mean_a_path)
+    if it.is_link and it.is_only_fetched:
+        return Usage(Form.HOSTED_URL, Offer.IN_PLACE)
+    if it.is_link and is_hosting and it.is_taken_in:
+        return Usage(Form.HOSTED_URL, Offer.BESIDE, may_mean_a_path=True)
+    # No path is offered for other base64. But a file's path that is given there cannot be meant as base64.
+    if it.may_be_content and it.says_base64 and not (it.says_data_uri or it.is_opaque or it.may_mean_a_path):
+        return Usage(Form.BASE64, Offer.IN_PLACE, may_mean_a_path=True)
     return None
+
+
+class _Evidence:
+    def __init__(self, field: InputField, others: list[InputField], tool: str) -> None:
+        self._field, self._others, self._tool_words = field, others, words(tool)
+        self._name, self._last_word = " ".join(field.words), field.words[-1:]
+        # OpenAPI marks every opaque value so, not only files.
+        has_byte_format = not {"byte", "bytes", "base64"}.isdisjoint(field.formats)
+        is_about_a_file = has_byte_format and (squash(field.name) in VAGUE_NAMES or self._speaks_of_a_file)
+        self._is_declared = field.is_encoded or is_about_a_file
+        self._has_byte_format = has_byte_format
+
+    @functools.cached_property
+    def said(self) -> str:
+        return affirmed(_without_cross_references(self._field))
+
+    @property
+    def is_only_bytes(self) -> bool:
+        """Whether it can be nothing but a file's bytes."""
+        field, description = self._field, self._field.description
+        if self._is_declared:
+            return not _SAYS_ALTERNATIVE.search(description)
+        says_base64 = self._has_byte_format or SAYS_BASE64.search(description)
+        if not (says_base64 or SAYS_BINARY.search(description)) or not _ABOUT_A_FILE.isdisjoint(field.words):
+            return False
+        said = affirmed(description)
+        if _SAYS_WRAPPED.search(said) or SAYS_DATA_URI.search(said):
+            return False
+        if _is_named_base64(field):
+            return self.is_about_content
+        others = {squash(other.name) for other in self._others}
+        has_choice = _SAYS_TEXT.search(said) or _SAYS_NOT_ONLY_BYTES.search(description) or self.switch
+        is_beside_its_name = squash(field.name) in VAGUE_NAMES and "filename" in others and says_base64
+        is_named = is_beside_its_name or _BYTES_NAME.search(squash(field.name))
+        return bool(is_named) and not has_choice and others.isdisjoint({"encoding", "contentencoding"})
+
+    @functools.cached_property
+    def may_be_content(self) -> bool:
+        """Whether it could hold a file's bytes as they are, and not a fact about a file, or one that is wrapped up."""
+        if not _NEVER_CONTENT.isdisjoint(self._last_word):
+            return False
+        is_named_content = not _CONTENT_WORDS.isdisjoint(self._last_word)
+        if not _UNCLEAR_WORDS.isdisjoint(self._last_word):
+            is_named_content = bool(_SAYS_CONTENT.search(self.said))
+        is_candidate = is_named_content or self.says_base64 or self.says_data_uri
+        return is_candidate and not _SAYS_WRAPPED.search(f"{self.said} {self._name}")
+
+    @property
+    def says_base64(self) -> bool:
+        return self._is_declared or _is_named_base64(self._field) or bool(SAYS_BASE64.search(self.said))
+
+    @property
+    def says_data_uri(self) -> bool:
+        return bool(SAYS_DATA_URI.search(self.said) or re.search(r"\bdata ?ur[il]$", self._name))
+
+    @property
+    def switch(self) -> JsonObject:
+        return {} if self._field.is_list else find_switch(self._field, self._others)
+
+    @property
+    def may_mean_a_path(self) -> bool:
+        return bool(_SAYS_PATH_OR_TEXT.search(self.said))
+
+    @property
+    def is_opaque(self) -> bool:
+        return bool(_SAYS_OPAQUE.search(f"{self._name} {self._field.text}"))
+
+    @property
+    def is_about_content(self) -> bool:
+        said = f"{self._name} {self._field.text}"
+        is_said_so = _SAYS_FILE.search(f"{said} {' '.join(self._tool_words)}") or _SAYS_CONTENT.search(said)
+        return bool(_SAYS_FILE.search(self._name) or (is_said_so and not self.is_opaque))
+
+    @property
+    def may_be_a_file(self) -> bool:
+        is_named_so = _is_named_base64(self._field) or not _CONTENT_WORDS.isdisjoint(self._last_word)
+        return self.is_about_content or (is_named_so and not self.is_opaque and not _SAYS_NO_FILE.search(self.said))
+
+    @property
+    def is_link(self) -> bool:
+        field = self._field
+        is_described_so = _SAYS_FILE.fullmatch(field.name) and re.search(r"\bURL\b", field.description)
+        return (self._is_named_link or bool(is_described_so)) and _NOT_FETCHED.isdisjoint(field.words)
+
+    @property
+    def is_only_fetched(self) -> bool:
+        """Whether it is the file of a tool that uploads by URL. A URL that is only stored would go dead."""
+        description = self._field.description
+        is_said_so = _SAYS_FETCHED.search(description) and _SAYS_FILE.search(description)
+        is_one_url = self._is_named_link and not self._field.is_list and not _SAYS_PATH_OR_TEXT.search(description)
+        return self._is_upload_tool and bool(is_said_so) and is_one_url
+
+    @property
+    def is_taken_in(self) -> bool:
+        return self._speaks_of_a_file and (
+            self._is_upload_tool or bool(_SAYS_TAKEN_IN.search(affirmed(self._field.text)))
+        )
+
+    @property
+    def _is_named_link(self) -> bool:
+        return not _LINK_WORDS.isdisjoint(self._last_word)
+
+    @property
+    def _is_upload_tool(self) -> bool:
+        return not {"upload", "import"}.isdisjoint(self._tool_words)
+
+    @property
+    def _speaks_of_a_file(self) -> bool:
+        return bool(_SAYS_FILE.search(f"{self._name} {self._field.text}"))
+
+
+def hands_out_upload_url(tool: JsonObject) -> bool:
+    """Return True if a tool's name or description says that it returns a URL to send a file to."""
+    name, description = " ".join(words(as_text(tool.get("name")))), as_text(tool.get("description"))[:2000]
+    parameters = [" ".join(words(key)) for key in object_at(tool, "inputSchema", "properties")]
+    # One that is given such a URL, or that confirms an upload, is a later step.
+    is_later_step = _LATER_STEP.search(name) or any(_UPLOAD_URL.search(parameter) for parameter in parameters)
+    if is_later_step or _FOR_A_PERSON.search(description):
+        return False
+    is_named_so = _UPLOAD_URL.search(name)
+    if object_at(tool, "annotations").get("readOnlyHint") is True and not is_named_so:
+        return False
+    return bool(is_named_so or (_GIVES_UPLOAD_URL.search(description) and "upload" in f"{name} {description}".lower()))
 
 
 def _without_cross_references(field: InputField) -> str:
@@ -149,45 +249,14 @@ def _without_cross_references(field: InputField) -> str:
     return ". ".join([sentences[0], *later])
 
 
-def _is_about_content(field: InputField, tool: str) -> bool:
-    name = " ".join(field.words)
-    if _SAYS_FILE.search(name):
-        return True
-    if _SAYS_OPAQUE.search(f"{name} {field.text}"):
-        return False
-    said = f"{name} {field.text}"
-    return bool(_SAYS_FILE.search(f"{said} {' '.join(words(tool))}") or _SAYS_CONTENT.search(said))
-
-
-def _judge_link(field: InputField, tool: str, is_hosting: bool) -> Usage | None:
-    """A URL that is only stored would go dead, so the tool must be said to fetch it."""
-    is_named_link = not _LINK_WORDS.isdisjoint(field.words[-1:])
-    is_described_link = _SAYS_FILE.fullmatch(field.name) and re.search(r"\bURL\b", field.description)
-    if not (is_named_link or is_described_link) or not _NOT_FETCHED.isdisjoint(field.words):
-        return None
-    is_upload_tool = not {"upload", "import"}.isdisjoint(words(tool))
-    description = field.description
-    if is_upload_tool and _SAYS_FETCHED.search(description) and _SAYS_FILE.search(description):
-        if is_named_link and not field.is_list and not _SAYS_PATH_OR_TEXT.search(description):
-            return Usage(Form.HOSTED_URL, Offer.IN_PLACE)
-    is_taken_in = _SAYS_TAKEN_IN.search(affirmed(field.text)) or is_upload_tool
-    if is_hosting and is_taken_in and _speaks_of_a_file(field):
-        return Usage(Form.HOSTED_URL, Offer.BESIDE, may_mean_a_path=True)
-    return None
-
-
 def _is_named_base64(field: InputField) -> bool:
     return not BASE64_WORDS.isdisjoint(field.words) and bool(_BYTES_NAME.search(squash(field.name)))
-
-
-def _speaks_of_a_file(field: InputField) -> bool:
-    return bool(_SAYS_FILE.search(f"{' '.join(field.words)} {field.text}"))
 
 
 # A field of an object that the schema leaves open: 'content' (base64), or contentBytes: the base64.
 _FIELD_IN_PROSE = re.compile(
     r"""(?:['"`](?P<quoted>\w+)['"`]|\b(?P<coined>[a-z]+(?:[A-Z][a-z0-9]+|_[a-z0-9]+)+)\b|\b(?P<plain>\w+)(?= ?[:(]))"""
-    r"""(?=(?P<said>['"`]?[^,.;'"`\n]{0,3}['"`]?[^,.;'"`\n]{0,50}))"""
+    r"""(?=(?P<said>(?: ?\([^()\n]{0,30}\):)?['"`]?[^,.;'"`\n]{0,3}['"`]?[^,.;'"`\n]{0,50}))"""
 )
 
 

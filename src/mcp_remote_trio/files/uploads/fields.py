@@ -10,7 +10,9 @@ from ...text import words
 
 # A union of more is not a string, and following it for each property would take quadratic time.
 MAX_VARIANTS = 32
-_COMPANION_NAME = re.compile(r"name|type|mime|encod|format|mode|kind", re.I)
+_COMPANION_NAME = re.compile(
+    r"name|type|mime|encod|format|mode|kind|size|length|bytec|md5|sha|hash|digest|checksum", re.I
+)
 _SAYS_BINARY = re.compile(r"64|binary", re.I)
 
 
@@ -61,7 +63,7 @@ class InputField:
 
     @property
     def may_accompany_a_file(self) -> bool:
-        """As its name, its media type, or a switch."""
+        """Whether it may be a file's name, type, size or digest, or a switch for its encoding."""
         if self.types == {"boolean"} or self.is_list:
             return bool(_SAYS_BINARY.search(f"{self.name} {self.text}")) or self.name in ("args", "flags", "options")
         return bool(_COMPANION_NAME.search(self.name))

@@ -16,6 +16,7 @@ from ...open_files import OpenFiles
 from ...system import explain
 from ...tasks import Running, Supervisor, open_nursery
 from .opening import LocalFile
+from .spooling import WRITTEN_BY_THE_MODEL
 
 # Some services queue the fetch, so a link must outlive its call.
 LINK_SECONDS = 3600
@@ -51,7 +52,10 @@ class UploadHost:
 
     def _token_of(self, file: LocalFile) -> str | None:
         for token, hosted in self._by_token.items():
-            if hosted.file.file.version == file.file.version and not hosted.lifetime.cancel_called:
+            is_same = (hosted.file.origin, hosted.file.file.version) == (file.origin, file.file.version)
+            if (
+                hosted.file is file or (is_same and file.origin != WRITTEN_BY_THE_MODEL)
+            ) and not hosted.lifetime.cancel_called:
                 return token
         return None
 

@@ -76,10 +76,10 @@ def _with_path_property(holder: JsonObject, parameter: FileParameter, root: Json
 
 
 def _still_required(names: list[Json], parameter: FileParameter) -> list[Json]:
-    if parameter.usage.offer is Offer.INSTEAD:
+    if parameter.usage.offer is Offer.INSTEAD or parameter.usage.form is Form.UPLOAD_URL:
         optional = parameter.siblings.always_filled
     else:  # To require one of the two would take a union, which clients reject at the top level.
-        optional = [parameter.name, *filter(None, [parameter.siblings.label])]
+        optional = [parameter.name, *filter(None, [parameter.siblings.label]), *parameter.siblings.measures]
     return [name for name in names if name not in optional]
 
 
@@ -94,7 +94,11 @@ def _path_schema(parameter: FileParameter, forms: list[JsonObject], is_required:
     sentences = [f"{what} {_PATH}, or a data: URI of content that you wrote."]
     if parameter.usage.mark is not None:
         sentences += parameter.usage.mark.limits
-    if parameter.usage.offer is Offer.INSTEAD:
+    if parameter.usage.form is Form.UPLOAD_URL:
+        sentences.append("It is then uploaded for you to the URL that this call returns.")
+        if filled := parameter.siblings.always_filled:
+            sentences.append(f"You may then leave out {_listed(filled)}.")
+    elif parameter.usage.offer is Offer.INSTEAD:
         sentences.append(f"Give only the path, never a file's contents: it is read and sent as `{parameter.name}`.")
         if filled := parameter.siblings.always_filled:
             sentences.append(f"You may then leave out {_listed(filled)}.")
@@ -104,6 +108,8 @@ def _path_schema(parameter: FileParameter, forms: list[JsonObject], is_required:
         sentences.append(f"It takes the place of `{parameter.name}`, and is sent as {_SENT_AS[parameter.usage.form]}.")
         if parameter.usage.switch:
             sentences.append(f"That also sets {_listed(list(parameter.usage.switch))}.")
+        if measures := parameter.siblings.measures:
+            sentences.append(f"You may then leave out {_listed(measures)}.")
         if is_required:
             sentences.append("One of the two is required.")
     return schema | {"description": " ".join(sentences)}
@@ -167,6 +173,12 @@ def _with_references_mended(shown: JsonObject, root: JsonObject, changed: list[F
 def _with_true_description(tool: JsonObject, added: list[FileParameter]) -> JsonObject:
     """It may tell the model to encode the file, or name a parameter that is no longer shown."""
     description = as_text(tool.get("description"))
+    for item in added:
+        if item.usage.form is Form.UPLOAD_URL:
+            note = (
+                f"Here, give a file's path as `{item.path_name}`, and it is uploaded for you. Do not send it yourself."
+            )
+            return tool | {"description": f"{description.rstrip()}\n\n{note}".lstrip()}
     replaced = [item.name for item in added if item.usage.offer is Offer.INSTEAD]
     if not added or not (_SAYS_HOW_TO_SEND.search(description) or any(name in description for name in replaced)):
         return tool

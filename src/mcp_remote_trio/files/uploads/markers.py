@@ -14,7 +14,7 @@ PREFIX = "local-file:"
 _MARKER = re.compile(rf"{PREFIX}(?:([A-Za-z0-9_-]{{2,20}}):|(?=[/~]|[A-Za-z]:[\\/]))([^\n]*)")
 # Words follow what looks like a whole file name, and do not end as one.
 _READS_AS_A_SENTENCE = re.compile(r"\S*\.\w{1,5}\W?\s+[^\W\d](?!.*\.\w{1,5}$)")
-_FORMS = {form.value: form for form in Form if form is not Form.FILE_INPUT}
+_FORMS = {form.value: form for form in Form if form not in (Form.FILE_INPUT, Form.UPLOAD_URL)}
 
 
 @attrs.frozen

@@ -1,14 +1,18 @@
 """Finds and opens the file that a model named. It blocks: use a thread."""
 
+import contextlib
+import difflib
+import itertools
 import os
 import re
 import stat
 import unicodedata
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 
 import attrs
 
-from ...blobs.disk import Span, UserFile
+from ...blobs.disk import FileVersion, Span, UserFile
 from ...errors import FileError
 from ...open_files import OpenFiles
 from ...text import excerpt
@@ -16,8 +20,15 @@ from ...text import excerpt
 # Where chat products keep an attached file, on their side.
 _SANDBOXES = ("/mnt/user-data/", "/mnt/data/", "/sessions/", "/home/claude/", "/home/sandbox/")
 _PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_MAX_LISTED = 5000
+_MAX_FOLDERS = 200
+_MAX_NEAR_MISSES = 20
 # Never wait on a pipe, and never follow a link that appeared after the path was resolved.
 _OPEN_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+
+
+class NotFound(FileError):
+    """The path leads to no file, so a similar name may have been meant."""
 
 
 @attrs.frozen(eq=False)
@@ -45,7 +56,7 @@ def made_absolute(path: Path, workspace: tuple[Path, ...]) -> Path:
     if path.root and not workspace:  # Likewise. It is taken from the home folder's drive.
         return Path.home() / path
     if not workspace:
-        raise FileError(
+        raise NotFound(
             f"{excerpt(path)!r} is not an absolute path, and there is no workspace to take it from. "
             "Give the full path, one that starts with ~, or a file:// URI."
         )
@@ -57,7 +68,11 @@ def made_absolute(path: Path, workspace: tuple[Path, ...]) -> Path:
 
 
 def as_spelled_on_disk(path: Path) -> Path:
-    """Screenshot names hold narrow spaces, curly quotes and split accents; models type plain ones."""
+    """Return the path of the file that was meant, if it differs only in spelling.
+
+    Screenshots' names hold narrow spaces, curly quotes and split accents, where models type plain ones. And a
+    terminal writes a dropped file as `Q3\\ \\(final\\)/a.pdf`.
+    """
     if os.path.lexists(path):
         return path
     found = Path(path.anchor)
@@ -74,7 +89,7 @@ def as_spelled_on_disk(path: Path) -> Path:
 
 
 def _plain(name: str) -> str:
-    with_plain_spaces = re.sub(r"\s", " ", name)
+    with_plain_spaces = re.sub(r"\s", " ", re.sub(r"\\(\W)", r"\1", name))
     return unicodedata.normalize("NFC", with_plain_spaces).translate(_PLAIN_QUOTES)
 
 
@@ -82,13 +97,52 @@ def _is_in_sandbox(path: PurePath) -> bool:
     return path.as_posix().startswith(_SANDBOXES)
 
 
-def missing(path: PurePath) -> FileError:
+def missing(path: PurePath) -> NotFound:
     if _is_in_sandbox(path):
-        return FileError(
+        return NotFound(
             f"{path.as_posix()} is in the chat's sandbox, not on the computer that sends files. "
             "Ask the user where the file really is on their computer."
         )
-    return FileError(f"There is no file at {path} on the computer that the bridge runs on. Check the path.")
+    return NotFound(f"There is no file at {path} on the computer that the bridge runs on. Check the path.")
+
+
+def near_misses(name: str, folders: Iterable[Path]) -> list[Path]:
+    """Return the files in or a little below these folders whose names are like `name`, the likest first."""
+    by_name: dict[str, list[Path]] = {}
+    for folder in dict.fromkeys(folders):
+        for path in itertools.islice(_files_below(folder), _MAX_LISTED):
+            by_name.setdefault(_letters_of(path.name), []).append(path)
+    alike = difflib.get_close_matches(_letters_of(name), by_name, n=_MAX_NEAR_MISSES, cutoff=0.8)
+    return list(dict.fromkeys(path for letters in alike for path in by_name[letters]))[:_MAX_NEAR_MISSES]
+
+
+def _letters_of(name: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKD", name).casefold())
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    """Yield the files in a folder, and then those in its subfolders. Hidden ones are left out."""
+    waiting = [folder]
+    for current in itertools.islice(waiting, _MAX_FOLDERS):
+        with contextlib.suppress(OSError), os.scandir(current) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name == "node_modules":
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(Path(entry.path))
+                else:
+                    yield Path(entry.path)
+
+
+def real_path(path: Path) -> Path:
+    """Return a path with its links resolved. Windows cannot do that on a drive that rclone or Cryptomator mounts."""
+    try:
+        return Path(os.path.realpath(path))
+    except OSError:
+        plain = Path(os.path.abspath(path))
+        if any(step.is_symlink() for step in (plain, *plain.parents)):
+            raise
+        return plain
 
 
 def open_regular(real: Path, named: Path, owner: OpenFiles) -> tuple[UserFile, Path]:
@@ -102,8 +156,8 @@ def open_regular(real: Path, named: Path, owner: OpenFiles) -> tuple[UserFile, P
     link = Path(f"/proc/self/fd/{file.fileno()}")
     if link.is_symlink():
         return file, link.readlink()
-    now = Path(os.path.realpath(real, strict=True))
-    if not os.path.samestat(status, now.lstat()):
+    now = real_path(real)
+    if FileVersion.of(status) != FileVersion.of(now.lstat()):
         raise FileError(f"{named} changed while it was being opened. Try again.")
     return file, now
 

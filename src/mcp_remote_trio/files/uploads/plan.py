@@ -236,6 +236,8 @@ class _Planner:
                 self._plan_path_in_original(item, parameter, (*place, index), is_switched=False)
             for index, source in enumerate(sources, len(as_list(value))):
                 self._add((*place, index), source, parameter, reason)
+        elif sources and parameter.usage.form is Form.UPLOAD_URL:
+            self._add((*place[:-1], parameter.path_name), sources[0], parameter, reason)
         elif sources and value:
             raise FileError(f"Give either `{parameter.path_name}` or `{parameter.name}`, not both.")
         elif sources:
@@ -258,7 +260,7 @@ class _Planner:
                 self._add(place, value, parameter, f"`{parameter.name}` takes a URL, and was given a data: URI")
         elif looks_local(value) and usage.offer is Offer.IN_PLACE:
             if is_rooted(value) or not usage.may_mean_a_path:
-                self._add(place, value, parameter, reason)
+                self._add(place, value, parameter, reason, is_doubtful=usage.form is Form.BASE64)
         elif looks_local(value) and (is_switched or not usage.may_mean_a_path):
             is_bare_name = not is_rooted(value) and usage.offer is Offer.BESIDE
             self._add(place, value, parameter, reason, is_bare_name or bool(_COULD_BE_BASE64.fullmatch(value)))

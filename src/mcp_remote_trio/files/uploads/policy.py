@@ -2,35 +2,53 @@
 
 1. Secrets are refused, with no override.
 2. Programs' own places are closed, except to documents and media.
-3. A small text that holds a token is held back.
+3. A text that holds a token is held back.
 4. If the client gives roots, we keep to them. `ARCADE_ALLOWED_DIRS` takes this rule's place.
 5. An archive's members are judged by rules 1 and 3.
 
 Rules 2 to 5 raise doubts, which the person may wave aside.
 """
 
+import codecs
+import contextlib
+import itertools
 import os
 from pathlib import Path, PurePath
 from typing import IO
 
 import attrs
 
-from ...blobs.disk import UserFile
+from ...blobs.disk import Span, UserFile
 from ...errors import FileError
 from ...open_files import OpenFiles
 from ...settings import Settings
 from ...system import explain
-from ...text import excerpt
+from ...text import excerpt, printable
 from .. import media
+from ..saved_files import SavedFiles
 from ..workspace import Workspace
 from . import archives
 from .location import Location
-from .opening import LocalFile, as_spelled_on_disk, made_absolute, missing, open_regular
+from .opening import (
+    LocalFile,
+    NotFound,
+    as_spelled_on_disk,
+    made_absolute,
+    missing,
+    near_misses,
+    open_regular,
+    real_path,
+)
 from .places import ProgramPlaces
 from .secrets import Secrets, has_suspect_name, holds_private_key, is_secret_in_archive
-from .tokens import SMALL_TEXT_BYTES, first_token
+from .tokens import SMALL_TEXT_BYTES, Token, first_token
 
 _HEAD_BYTES = 16 * 1024
+# Of a longer text, only the start is searched for tokens, since that takes about 10 ms for each MiB.
+_MAX_SEARCHED_BYTES = 32 * 2**20
+_LONGEST_TOKEN = 10_000
+_MAX_SUGGESTIONS = 5
+_ADD_A_FOLDER = "The user can add its folder in this server's settings, where the variable is ARCADE_ALLOWED_DIRS."
 _DOCUMENT_TYPES = ("image/", "audio/", "video/", "application/pdf", "application/rtf", "application/msword")
 _OFFICE_TYPES = ("application/vnd.", "application/epub")
 
@@ -54,9 +72,11 @@ class Judged:
 class Policy:
     """For one call, since the folders may change."""
 
-    def __init__(self, settings: Settings, workspace: Workspace) -> None:
+    def __init__(self, settings: Settings, saved_files: SavedFiles, workspace: Workspace) -> None:
         env = settings.env
         self._workspace = workspace
+        self._saved_files = saved_files
+        self._max_bytes = env.max_file_bytes
         self._bases = (settings.terminal_folder,) if settings.terminal_folder else workspace.folders
         self._secrets = Secrets([env.state_dir, *settings.credential_files])
         self._places = ProgramPlaces()
@@ -65,6 +85,8 @@ class Policy:
         if env.allowed_dirs is not None:
             self._confined_to = [*_resolved(env.allowed_dirs, workspace), *settings.allow_dirs]
         download_folder = workspace.download_folder(env.download_dir)
+        usual_folders = [Path.home() / name for name in ("Downloads", "Desktop", "Documents")]
+        self._searched = [*(self._bases or usual_folders), download_folder, *self._unasked]
         self._chosen = [*workspace.folders, download_folder, *self._unasked, *(self._confined_to or ())]
 
     def exists(self, path: Path, or_a_folder: bool) -> bool:
@@ -78,20 +100,35 @@ class Policy:
             return False
 
     def open(self, path: Path, owner: OpenFiles) -> Judged:
-        named = made_absolute(path, self._bases)
+        named = path
         try:
+            named = made_absolute(path, self._bases)
             return self._open(named, owner)
         except (FileNotFoundError, NotADirectoryError):
-            raise missing(named) from None
+            raise missing(named).with_note(self._suggestions_for(named)) from None
+        except NotFound as error:
+            raise error.with_note(self._suggestions_for(named)) from None
         except OSError as error:
             raise FileError(f"Cannot read {named}: {explain(error)}") from None
+
+    def _suggestions_for(self, wanted: Path) -> str:
+        """Name the files that may have been meant. Only those that could be sent, since a name may be private."""
+        is_near = wanted.is_absolute() and len(wanted.parts) > 2 and not wanted.drive.startswith("\\\\")
+        folders = [wanted.parent, *self._searched] if is_near else self._searched
+        found = list(itertools.islice(filter(self._would_send, near_misses(wanted.name, folders)), _MAX_SUGGESTIONS))
+        return f"Did you mean {', '.join(printable(str(path)) for path in found)}?" if found else ""
+
+    def _would_send(self, path: Path) -> bool:
+        with contextlib.suppress(FileError, OSError), OpenFiles() as files:
+            return path.stat().st_size <= self._max_bytes and not self._open(path, files).doubts
+        return False
 
     def _open(self, named: Path, owner: OpenFiles) -> Judged:
         self._refuse_share(named)
         # First, so that a refusal does not reveal what exists.
-        self._refuse_by_place(named, Path(os.path.realpath(named)))
+        self._refuse_by_place(named, real_path(named))
         found = as_spelled_on_disk(named)
-        real = Path(os.path.realpath(found, strict=True))
+        real = real_path(found)
         self._refuse_by_place(found, real)
         file, opened_at = open_regular(real, named, owner)
         if opened_at != real:
@@ -100,14 +137,19 @@ class Policy:
         size = file.version.size
         head = file.read(0, min(_HEAD_BYTES, size))
         is_document = _is_document(file, head)
-        is_searched = size <= SMALL_TEXT_BYTES and _may_be_text(head)
-        text = media.decode_text(file.read(0, size) if is_searched else head)
-        if holds_private_key(text) or self._secrets.include_hard_link(os.fstat(file.fileno())):
+        token, has_private_key = _search(file, head)
+        status = os.fstat(file.fileno())
+        if has_private_key or self._secrets.include_hard_link(status):
             raise _secret(named)
 
         location = Location(opened_at)
-        doubts = self._doubts_by_place(Location(Path(os.path.normpath(found))), location, is_document)
-        by_content = _doubts_by_content(opened_at, text if is_searched else "", is_document)
+        # What a bridge saved came from a gateway, wherever that bridge's download folder is.
+        record = self._saved_files.find(str(found)) or self._saved_files.find(str(opened_at))
+        is_saved = record is not None and record.describes(status) and record.has_head(file)
+        doubts = (
+            [] if is_saved else self._doubts_by_place(Location(Path(os.path.normpath(found))), location, is_document)
+        )
+        by_content = _doubts_by_content(opened_at, token, is_document)
         if archives.is_archive(head):
             by_content += _doubts_by_members(file, found.name)
         doubts += [doubt for doubt in by_content if doubt.needs_a_person or not location.is_in(*self._unasked)]
@@ -125,7 +167,7 @@ class Policy:
             raise _secret(named)
         if self._confined_to is not None and not location.is_in(*self._confined_to):
             allowed = ", ".join(map(str, self._confined_to)) or "none, as there is no workspace"
-            raise FileError(f"{named} is outside the folders that ARCADE_ALLOWED_DIRS allows: {allowed}.")
+            raise FileError(f"{named} is outside the folders that files may be sent from: {allowed}. {_ADD_A_FOLDER}")
 
     def _doubts_by_place(self, named: Location, real: Location, is_document: bool) -> list[Doubt]:
         places = self._places
@@ -153,8 +195,26 @@ def _resolved(folders: tuple[Path, ...], workspace: Workspace) -> list[Path]:
     return absolute + [base / folder for folder in relative for base in workspace.folders]
 
 
-def _doubts_by_content(path: PurePath, text: str, is_document: bool) -> list[Doubt]:
-    token = first_token(text)
+def _search(file: UserFile, head: bytes) -> tuple[Token | None, bool]:
+    """Return the first token in a file, and whether it holds a private key."""
+    size = file.version.size
+    is_searched = _may_be_text(head) if size <= SMALL_TEXT_BYTES else media.may_be_text(head)
+    if not is_searched:
+        return None, holds_private_key(media.decode_text(head))
+    token, lines, carried = None, 0, ""
+    blocks = Span(file, 0, min(size, _MAX_SEARCHED_BYTES), is_decoded=True).blocks()
+    for text in codecs.iterdecode(blocks, media.encoding_of(head), errors="replace"):
+        text = carried + text
+        if holds_private_key(text):
+            return token, True
+        if token is None and (found := first_token(text)):
+            token = attrs.evolve(found, line=lines + found.line)
+        carried = text[-_LONGEST_TOKEN:]  # A token may lie across two blocks.
+        lines += text.count("\n") - carried.count("\n")
+    return token, False
+
+
+def _doubts_by_content(path: PurePath, token: Token | None, is_document: bool) -> list[Doubt]:
     if token is not None:
         return [Doubt(f"holds what looks like {token.kind}, on line {token.line}", is_about_content=True)]
     if has_suspect_name(path) and not is_document:
@@ -176,7 +236,7 @@ def _doubts_by_members(file: UserFile, name: str) -> list[Doubt]:
                     return [Doubt(reason, is_about_content=True, needs_a_person=True)]
                 if not doubts:
                     is_document = _has_document_signature(member.content[:_HEAD_BYTES])
-                    for doubt in _doubts_by_content(member.path, text if member.is_whole else "", is_document):
+                    for doubt in _doubts_by_content(member.path, first_token(text), is_document):
                         doubts.append(attrs.evolve(doubt, reason=f"holds {shown}, which {doubt.reason}"))
     except archives.CannotInspect as error:
         doubts.append(Doubt(f"is an archive that could not be checked for secrets, as {error}", is_about_content=True))

@@ -77,12 +77,27 @@ _TEMPLATE_OR_DOCUMENT = re.compile(r".*\.(example|sample|template|dist|mdx?|png|
 _SOURCE_CODE = re.compile(
     r"(?!wp-config).*\.(py|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|swift|php|cs|c|cpp|h|tf|rst|html)"
 )
+# A client's config holds its servers' keys, in a project as in the home folder.
+_CLIENT_CONFIG = re.compile(
+    r"/(\.codex/(config\.toml|auth\.json)|\.(gemini|qwen|zed|claude)/settings(\.local)?\.json|\.?opencode\.jsonc?"
+    r"|\.continue/(config\.\w+|mcpservers/[^/]+)|\.?crush\.json)/\Z"
+)
+# What editors, file managers and people add to the name of a copy: `a~`, `a.bak`, `a (1).json`, `a.1712.backup`.
+_MARK_OF_A_COPY = re.compile(
+    r"""\Acopy\ of\ | \A\# | [~\#]+\Z
+    | (?<=.) (\ -\ |[ ._-]) (bak|bkp?|backup|old|orig|original|saved?|copy|prev|tmp|sw[op]) [ _-]?\d* (?=\.|\Z)
+    | (?<=.) (\ ?\(\d+\)|\ \d+) (?=\.|\Z)
+    | (?<=.) [._-]\d[\d:tz_-]*\Z
+    | (?<=.) \.txt\Z""",
+    re.VERBOSE,
+)
 _PEM_HEAD = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----"
 _PRIVATE_KEY = re.compile(
     rf"\A\s*{_PEM_HEAD}|\APuTTY-User-Key-File|AGE-SECRET-KEY-1[A-Z0-9]{{3}}"
     # Inside JSON or source code, escapes and quotes come before the key itself.
     rf"""|{_PEM_HEAD}(\\+[rn]|[\s"'`+,]){{1,200}}(Proc-Type:|Version:|Comment:|[A-Za-z0-9/][A-Za-z0-9+/]{{7}})"""
 )
+_WINDOWS_HOME = re.compile(r"/mnt/[a-z]/users/", re.I)
 _MAX_LINK_SEARCH = 5000
 
 
@@ -97,14 +112,17 @@ class Secrets:
         self._users_places += [*map(Path, filter(os.path.isabs, relocated)), *ours]
 
     def include(self, location: Location) -> bool:
-        if _is_secret_anywhere(location.path):
+        # Under WSL, Windows has a second home folder.
+        is_on_windows_side = _WINDOWS_HOME.match(location.path.as_posix())
+        if _is_secret_anywhere(location.path) or (is_on_windows_side and is_secret_in_archive(location.path)):
             return True
         if location.is_in(*unix_places(*_SYSTEM)) and not location.is_in(_SHARED_MEMORY):
             return True
         # By name too, since a place may not exist yet, or be spelled in another case.
         for folder, names in self._by_folder:
             spelled = location.spelled_from(folder) or ""
-            if spelled.startswith(tuple(f"{name.casefold()}/" for name in names)):
+            places = tuple(f"{name.casefold()}/" for name in names)
+            if any(spelling.startswith(places) for spelling in _with_originals(spelled)):
                 return True
         return location.is_in(*self._users_places)
 
@@ -120,16 +138,30 @@ class Secrets:
 
 def is_secret_in_archive(member: PurePath) -> bool:
     """Judge an archive's member by its path alone. Any folder in the archive may be a copy of a home folder."""
-    spelled = f"/{member.as_posix().casefold()}/"
-    return _is_secret_anywhere(member) or any(place in spelled for place in _PLACES_IN_AN_ARCHIVE)
+    spellings = _with_originals(f"/{member.as_posix().casefold()}/")
+    return _is_secret_anywhere(member) or any(
+        place in spelled for spelled in spellings for place in _PLACES_IN_AN_ARCHIVE
+    )
+
+
+def _with_originals(path: str) -> list[str]:
+    """Return a lower-case path, and each path that it may be a copy of, as one mark after another is taken off."""
+    spellings = [path]
+    while (
+        original := "/".join(_MARK_OF_A_COPY.sub("", name, count=1) for name in spellings[-1].split("/"))
+    ) != spellings[-1]:
+        spellings.append(original)
+    return spellings
 
 
 def _is_secret_anywhere(path: PurePath) -> bool:
-    return _has_name(path, _FILE_NAMES) or not _FOLDER_NAMES.isdisjoint(part.casefold() for part in path.parts)
+    spellings = _with_originals(f"/{path.as_posix().casefold()}/")
+    is_in_secret_folder = any(not _FOLDER_NAMES.isdisjoint(spelled.split("/")) for spelled in spellings)
+    return is_in_secret_folder or any(map(_CLIENT_CONFIG.search, spellings)) or _has_name(path, _FILE_NAMES)
 
 
 def has_suspect_name(path: PurePath) -> bool:
-    return _has_name(path, _SUSPECT_NAMES) and not _SOURCE_CODE.fullmatch(path.name.casefold())
+    return _has_name(path, _SUSPECT_NAMES) and not _SOURCE_CODE.fullmatch(_with_originals(path.name.casefold())[-1])
 
 
 def holds_private_key(text: str) -> bool:
@@ -137,8 +169,8 @@ def holds_private_key(text: str) -> bool:
 
 
 def _has_name(path: PurePath, globs: frozenset[str]) -> bool:
-    name = path.name.casefold()
-    return not _TEMPLATE_OR_DOCUMENT.fullmatch(name) and bool(_pattern_for(globs).match(name))
+    names = _with_originals(path.name.casefold())
+    return not _TEMPLATE_OR_DOCUMENT.fullmatch(names[-1]) and any(map(_pattern_for(globs).match, names))
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 Every file is opened and allowed before any is hosted or sent, so a request that is refused sends nothing.
 """
 
-import functools
 import logging
 import weakref
 from collections.abc import Iterable
@@ -13,15 +12,16 @@ import attrs
 import trio
 
 from ...blobs.disk import base64_size
-from ...blobs.places import Change, Place, depth_of, set_to, with_changes
+from ...blobs.places import Change, Place, depth_of, set_to, value_at, with_changes
 from ...blobs.text import LongText, Text, start_of
 from ...errors import FileError, Outcome, TooLarge
 from ...open_files import OpenFiles
-from ...protocol.messages import Json, JsonObject, Request
+from ...protocol.messages import Json, Request, as_text
 from ...protocol.outcomes import advice_for
 from ...settings import Settings
 from ...tasks import Supervisor
 from ...text import excerpt, human_size, over_limit, words
+from ...tools.dispatchers import ToolCall
 from ...tools.rules import Form
 from ..history import Event, Ledger
 from ..paths import is_data_uri, is_rooted, looks_local, parse_path
@@ -37,7 +37,7 @@ from .plan import Upload, UploadPlan
 from .policy import Judged, Policy
 from .put_back import PutBack
 from .spooling import WRITTEN_BY_THE_MODEL, as_json_text, file_of_data_uri
-from .switches import set_switch
+from .switches import switch_values
 from .tokens import first_token
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class PlannedCall:
     plan: UploadPlan
     # The place of those arguments in the request's own.
     place: Place
+    call: ToolCall
     ledger: Ledger
     # Whether it is an inner tool of which this process has seen no description.
     is_unknown: bool = False
@@ -63,13 +64,15 @@ class Attachment:
     """A file that goes with a call. For a parameter that the files extension marks, it stands in the arguments."""
 
     file: LocalFile
+    call: ToolCall
     ledger: Ledger
+    form: Form = Form.BASE64
     mark: Mark | None = None
     # Whether its bytes are in the request itself.
     is_inside: bool = False
 
-    async def note(self, event: Event) -> None:
-        await self.ledger.note(event, [(self.file.origin, self.file.size)])
+    async def note(self, event: Event, host: str | None = None) -> None:
+        await self.ledger.note(event, [(self.file.origin, self.file.size)], host)
 
     async def go_inside(self) -> None:
         self.is_inside = True
@@ -97,15 +100,26 @@ class Sender:
         changes = {call: await self._put_back(call, put_backs[call]) for call in calls}
         files = await self._open_all(put_backs, request, progress)
 
-        attachments = [Attachment(file, call.ledger) for call in calls for file in put_backs[call].files.values()]
+        attachments = [
+            Attachment(file, call.call, call.ledger) for call in calls for file in put_backs[call].files.values()
+        ]
         inside = list(attachments)
         for (call, upload), file in sorted(files.items(), key=lambda item: item[0][1].form is Form.HOSTED_URL):
-            attachments.append(attachment := Attachment(file, call.ledger, upload.mark))
-            value = await self._value_for(upload.form, attachment, depth_of(call.place), request.files)
-            changes[call].append(set_to(upload.place, value))
-            if isinstance(upload.place[-1], str):
-                changes[call].append((upload.place[:-1], functools.partial(_with_siblings, upload, file)))
-            if upload.form not in (Form.HOSTED_URL, Form.FILE_INPUT):
+            holder = value_at(call.plan.arguments, upload.place[:-1])
+            if isinstance(holder, dict):
+                added = await trio.to_thread.run_sync(upload.siblings.values_for, file, holder)
+                added |= switch_values(holder, upload.switch, file.media_type)
+                changes[call] += [set_to((*upload.place[:-1], key), value) for key, value in added.items()]
+                if upload.form is Form.UPLOAD_URL:  # The store may check these against what the tool was told.
+                    name, media_type = (
+                        as_text(holder.get(key)) for key in (upload.siblings.name, upload.siblings.media_type)
+                    )
+                    file = attrs.evolve(file, name=name or file.name, media_type=media_type or file.media_type)
+            attachments.append(attachment := Attachment(file, call.call, call.ledger, upload.form, upload.mark))
+            if upload.form is not Form.UPLOAD_URL:
+                value = await self._value_for(upload.form, attachment, depth_of(call.place), request.files)
+                changes[call].append(set_to(upload.place, value))
+            if upload.form in (Form.TEXT, Form.BASE64, Form.DATA_URI):
                 inside.append(attachment)
         for attachment in inside:
             await attachment.go_inside()
@@ -126,7 +140,7 @@ class Sender:
 
         changes = await trio.to_thread.run_sync(find_changes) if call.plan.mentions else []
         for file in put_back.files.values():
-            self._check_size(file, None)
+            self._check_size(file)
         return changes
 
     async def _open_all(
@@ -134,7 +148,9 @@ class Sender:
     ) -> dict[tuple[PlannedCall, Upload], LocalFile]:
         if not any(call.plan.uploads or (call.is_unknown and call.plan.mentions) for call in calls):
             return {}
-        policy = await trio.to_thread.run_sync(Policy, self._settings, await self._workspaces.find(request, progress))
+        policy = await trio.to_thread.run_sync(
+            Policy, self._settings, self._saved_files, await self._workspaces.find(request, progress)
+        )
         uploads = await trio.to_thread.run_sync(_real_uploads, calls, policy)
         if len(uploads) > MAX_FILES:
             raise FileError(f"One call can send {MAX_FILES} files at most. Split it.")
@@ -169,7 +185,7 @@ class Sender:
                 raise self._no_host(upload, named)
             if source not in opened:
                 opened[source] = await trio.to_thread.run_sync(open_it, path)
-            self._check_size(opened[source].file, upload.mark)
+            self._check_size(opened[source].file, upload.mark, upload.form is Form.UPLOAD_URL)
         except FileError as error:
             if await trio.to_thread.run_sync(_may_be_content, source, policy):
                 await ledger.note_refusal("(not a path)", "It was given where a path is expected.")
@@ -179,11 +195,11 @@ class Sender:
         log.debug("%s: sending %s, since %s.", ledger.tool, named, upload.reason)
         return opened[source]
 
-    def _check_size(self, file: LocalFile, mark: Mark | None) -> None:
+    def _check_size(self, file: LocalFile, mark: Mark | None = None, has_target: bool = False) -> None:
         env = self._settings.env
         if mark is not None and mark.max_size is not None and file.size > mark.max_size:
             raise TooLarge(f"{file.origin} is {over_limit(file.size, mark.max_size)}, which the tool sets.")
-        if mark is None:
+        if mark is None and not has_target:
             cap, variable = env.max_file_bytes, "ARCADE_MAX_FILE_BYTES"
         else:
             cap, variable = env.max_download_bytes, "ARCADE_MAX_DOWNLOAD_BYTES"
@@ -216,13 +232,6 @@ class Sender:
             raise
         await attachment.note("hosted")
         return url
-
-
-def _with_siblings(upload: Upload, file: LocalFile, holder: JsonObject) -> JsonObject:
-    holder = dict(holder)
-    upload.siblings.fill(holder, file.name, file.media_type)
-    set_switch(holder, upload.switch, file.media_type)
-    return holder
 
 
 def _real_uploads(calls: Iterable[PlannedCall], policy: Policy) -> list[tuple[PlannedCall, Upload]]:

@@ -1,8 +1,10 @@
-"""The parameters beside a file that can be filled in from it. No I/O.
+"""The parameters beside a file that can be filled in from it.
 
 A wrong guess writes a file's name into somebody's record, so each must plainly be about the file.
 """
 
+import base64
+import hashlib
 import re
 
 import attrs
@@ -10,6 +12,7 @@ import attrs
 from ...protocol.messages import Json, JsonObject
 from ...text import squash, vocabulary, words
 from .fields import InputField
+from .opening import LocalFile
 
 BASE64_WORDS = vocabulary("base64 b64 encoded")
 _FILE_WORDS = vocabulary("file image pdf document attachment audio video")
@@ -20,12 +23,34 @@ _SAYS_MEDIA_TYPE = re.compile(r"\bmime|media type|\b(file|attachment)\b|\b(image
 # It is about a part of the file, a file that the server has, or the one that the tool will make.
 _SAYS_ANOTHER_FILE = re.compile(
     r"\b(to|be) (extract|download|read|retriev|fetch|find|look|search|get|open|delet|remov|replac|match|select|pull)"
-    r"|\b(output|result(ing)?|generated|converted|exported|returned|desired|member|entry|pattern|glob|filter)\b"
+    r"|\b(output|result(ing)?|generated|converted|existing|previous|exported|returned|desired|member|entry|pattern|glob|filter)\b"
     r"|\b(inside|within|in|from) (the|this|an?) (\w+ )?(archive|zip|tar|bundle|package)\b"
     r"|\b(inside|from) (the|this|an?) (\w+ )?(e-?mail|message)\b"
     r"|\bconvert (it )?(in)?to\b|^only\b",
     re.I,
 )
+
+
+_SIZE_NAME = re.compile(r"(file|content|upload)?(size|length)(inbytes|bytes)?|byte(size|length|count)")
+_DIGEST_NAME = re.compile(
+    r"(file|content)?(hash|digest|checksum)?(md5|sha1|sha256|sha512)?(hash|digest|checksum|hex|sum)?"
+)
+_ALGORITHM = re.compile(r"md5|sha-?(?:1|256|512)")
+
+
+@attrs.frozen
+class Digest:
+    """A parameter that takes a digest of the file."""
+
+    name: str
+    algorithm: str
+    is_base64: bool
+
+    def of(self, file: LocalFile) -> str:
+        digest = hashlib.new(self.algorithm, usedforsecurity=False)
+        for block in file.span.blocks():
+            digest.update(block)
+        return base64.b64encode(digest.digest()).decode() if self.is_base64 else digest.hexdigest()
 
 
 @attrs.frozen
@@ -36,20 +61,29 @@ class Siblings:
     choices: tuple[Json, ...] | None = None
     # An id that only the client would know, and that the server merely requires.
     label: str | None = None
+    size: InputField | None = None
+    digests: tuple[Digest, ...] = ()
+
+    @property
+    def measures(self) -> list[str]:
+        """The parameters that a model cannot fill in without reading the file."""
+        return [field.name for field in (self.size, *self.digests) if field]
 
     @property
     def always_filled(self) -> list[str]:
         media_type = self.media_type if self.choices is None else None
-        return [name for name in (self.name, media_type, self.label) if name]
+        return [name for name in (self.name, media_type, self.label) if name] + self.measures
 
-    def fill(self, holder: JsonObject, file_name: str, media_type: str) -> None:
-        """What the model gave stands."""
-        values = {self.name: file_name, self.label: file_name}
-        if self.choices is None or media_type in self.choices:
-            values[self.media_type] = media_type
-        for key, value in values.items():
-            if key is not None and not holder.get(key):
-                holder[key] = value
+    def values_for(self, file: LocalFile, given: JsonObject) -> JsonObject:
+        """Return what to add to the arguments `given`. A digest reads the whole file, so that blocks."""
+        values = {self.name: file.name, self.label: file.name}
+        if self.choices is None or file.media_type in self.choices:
+            values[self.media_type] = file.media_type
+        # What the model gave stands, except a size, which it can only have guessed.
+        found: JsonObject = {key: value for key, value in values.items() if key is not None and not given.get(key)}
+        if self.size is not None:
+            found[self.size.name] = str(file.size) if self.size.types == {"string"} else file.size
+        return found | {digest.name: digest.of(file) for digest in self.digests if not given.get(digest.name)}
 
 
 def stem_of(name: str) -> list[str]:
@@ -74,6 +108,21 @@ def find_siblings(parameter: str, fields: list[InputField], *, is_alone: bool, i
     if media_type is None:
         return Siblings(name)
     return Siblings(name, media_type.name, media_type.choices)
+
+
+def with_measures(siblings: Siblings, fields: list[InputField]) -> Siblings:
+    """Add those of the fields that take the file's size or a digest of it."""
+    digests = []
+    for field in fields:
+        name, said = squash(field.name), field.text.lower()
+        if field.is_list or _SAYS_ANOTHER_FILE.search(said):
+            continue
+        if _SIZE_NAME.fullmatch(name) and field.choices is None and (not said or re.search(r"byte|file", said)):
+            siblings = attrs.evolve(siblings, size=field)
+        elif name and _DIGEST_NAME.fullmatch(name) and (algorithm := _ALGORITHM.search(f"{name} {said}")):
+            is_base64 = bool(re.search(r"base[ -]?64", said)) and "hex" not in said
+            digests.append(Digest(field.name, algorithm[0].replace("-", ""), is_base64 or name == "contentmd5"))
+    return attrs.evolve(siblings, digests=tuple(digests))
 
 
 def _name_among(strings: dict[str, InputField], prefixes: list[str], stem: list[str], is_the_file: bool) -> str | None:

@@ -49,16 +49,15 @@ def _value_for_base64(switch: InputField, said: str) -> Json:
     return "base64" if is_named_as_a_value else None
 
 
-def set_switch(holder: JsonObject, switch: JsonObject, media_type: str) -> None:
-    """It replaces what the model gave, which is often only the default."""
+def switch_values(holder: JsonObject, switch: JsonObject, media_type: str) -> JsonObject:
+    """Return the values that turn a switch on. They replace the model's, which are often only the defaults."""
+    values = {}
     for name, value in switch.items():
+        given = as_list(holder.get(name))
         if isinstance(value, list):
-            given = as_list(holder.get(name))
-            holder[name] = given + [item for item in value if item not in given]
-        elif isinstance(value, str):
-            holder[name] = value.replace(TYPE_PLACEHOLDER, media_type)
-        else:
-            holder[name] = value
+            value = given + [item for item in value if item not in given]
+        values[name] = value.replace(TYPE_PLACEHOLDER, media_type) if isinstance(value, str) else value
+    return values
 
 
 def is_switched_on(holder: JsonObject, switch: JsonObject) -> bool:

@@ -5,7 +5,7 @@ import re
 
 import attrs
 
-# A larger text is data, not settings, and is not searched.
+# So much of a text is searched at a time.
 SMALL_TEXT_BYTES = 2**20
 
 # Of JSON, a URL or a terminal.
@@ -42,6 +42,8 @@ _FORMATS = {
     "a Postman key": r"PMAK-[0-9a-f]{24}-[0-9a-f]{34}",
     "a Supabase key": r"sb(?:p_[0-9a-f]{40}|_secret_[\w-]{20})",
     "a Tailscale key": r"tskey-[a-z]{3,8}-[\w-]{20}",
+    "a bearer token": r"Bearer (?=[\w.~+/-]*\d)(?=[\w.~+/-]*[a-z])[\w.~+/-]{20}",
+    "a password in a URL": r"://[\w.%-]{1,60}:(?=[^\s/@]*\d)[^\s/@$<{*]{8,100}@(?!localhost|127\.)\w",
     "a JSON Web Token": r"eyJ[\w-]{10,500}\.eyJ[\w-]{10,8000}\.[\w-]{20}",
 }
 
@@ -66,7 +68,7 @@ def _start_of(pattern: re.Pattern[str], text: str) -> int | None:
     for match in pattern.finditer(text):
         # Checked here, since a pattern that starts by looking behind is searched many times slower.
         before = text[max(0, match.start() - 16) : match.start()]
-        is_inside_a_word = before[-1:].isalnum() and not _ENDS_IN_AN_ESCAPE.search(before)
+        is_inside_a_word = before[-1:].isalnum() and match[0][0].isalnum() and not _ENDS_IN_AN_ESCAPE.search(before)
         if not is_inside_a_word:
             return match.start()
     return None

@@ -8,17 +8,30 @@ import attrs
 from ...protocol.messages import JsonObject, as_list, as_object, as_text, object_at
 from ...protocol.schemas import SchemaCursor, descendants, is_open, item_variants, types_of, variants
 from ...text import squash
-from ...tools.rules import ANY, ArgumentRule, Form, ToolRules
+from ...tools.rules import ANY, ArgumentRule, Form, JsonPath, ToolRules
 from .claims import Claim, Claims
-from .detection import VAGUE_NAMES, base64_fields_in, judge
+from .detection import VAGUE_NAMES, base64_fields_in, hands_out_upload_url, judge
 from .fields import MAX_VARIANTS, InputField
 from .marks import KEYWORD, ExtensionMode, Mark, is_marked, mark_on
 from .parameters import ATTACHMENT_SOURCE, FileParameter, FileParameters, Offer, Property, Usage
 from .prose import ToolProse
-from .siblings import Siblings, find_siblings, siblings_in_prose, stem_of
+from .siblings import Siblings, find_siblings, siblings_in_prose, stem_of, with_measures
 
 # Every tool with a file parameter has one of these in its entry, and few others do.
-_SIGNS = ("64", "byte", "binary", "data:", "data ur", "data-ur", "data_ur", "dataur", "gradio", "attachment", KEYWORD)
+_SIGNS = (
+    "64",
+    "byte",
+    "binary",
+    "data:",
+    "data ur",
+    "data-ur",
+    "data_ur",
+    "dataur",
+    "gradio",
+    "attachment",
+    "upload",
+    KEYWORD,
+)
 _SIGNS_OF_A_LINK = ("url", "uri", "link")
 _SAYS_SOURCE = re.compile(r"""['"`]source['"`]""")
 _SAYS_FILE = re.compile(r"file|path|data", re.I)
@@ -32,9 +45,9 @@ _BESIDE_A_URL = Siblings("filename", "content_type")
 
 def may_offer_paths(tool: JsonObject, rules: ToolRules, is_hosting: bool) -> bool:
     """A quick test, which spares most of a long listing the walk."""
-    if rules.arguments or takes_openai_files(tool):
+    if rules.arguments or rules.upload_url or takes_openai_files(tool):
         return True
-    text = f"{tool.get('description')} {tool.get('inputSchema')}".lower()
+    text = f"{tool.get('name')} {tool.get('description')} {tool.get('inputSchema')}".lower()
     return any(sign in text for sign in signs_of_file_parameters(is_hosting))
 
 
@@ -56,7 +69,16 @@ def find_file_parameters(
     for name in as_list(object_at(tool, "_meta").get(_OPENAI_FILE_PARAMS)):
         walk.claim_openai_file(as_text(name))
     walk.detect()
-    return walk.finish()
+    parameters = walk.finish()
+    declared = rules.upload_url
+    takes_no_bytes = all(item.usage.form is Form.HOSTED_URL for item in parameters.offered)
+    if (
+        declared.is_given
+        if declared
+        else (takes_no_bytes and not parameters.is_left_alone((ANY,)) and hands_out_upload_url(tool))
+    ):
+        walk.add_path_for_upload_url(declared.at if declared else ())
+    return parameters
 
 
 class _Walk:
@@ -118,6 +140,26 @@ class _Walk:
             [parameter] = self._parameters([claim], {})
             self._result.add(attrs.evolve(parameter, holder=None, holder_place=place))
         return self._result
+
+    def add_path_for_upload_url(self, at: JsonPath) -> None:
+        """Add a path to the object that describes the file. The file itself has no parameter."""
+        cursor = SchemaCursor.of(self._root)
+        for step in at:
+            cursor = cursor.item() if step == ANY else cursor.at(step)
+        for holder in [form for form in cursor.forms if "properties" in form] or cursor.forms[:1]:
+            fields = self._fields_of(holder)
+            siblings = with_measures(find_siblings("file", fields, is_alone=True, is_nested=True), fields)
+            # Atlassian's tool wants the local path, only to write it into a command. The name does as well.
+            own_path = next((field.name for field in fields if squash(field.name) in ("filepath", "localpath")), None)
+            is_camel_case = any(name != name.lower() and "_" not in name for name in self._declared_names)
+            claim = Claim(
+                InputField.undeclared("fileBytes" if is_camel_case else "file"), Usage(Form.UPLOAD_URL, Offer.BESIDE)
+            )
+            path_name = self._path_name(claim, {item.path_name for item in self._result.found})
+            siblings = attrs.evolve(siblings, label=own_path)
+            self._result.add(
+                FileParameter(name="", path_name=path_name, usage=claim.usage, siblings=siblings, holder=holder)
+            )
 
     def _fields_of(self, holder: JsonObject) -> list[InputField]:
         if "properties" not in holder:
@@ -196,6 +238,10 @@ class _Walk:
             siblings = claim.siblings or find_siblings(
                 claim.field.name, companions, is_alone=is_alone, is_nested=holder is not self._root
             )
+            if is_alone and claim.usage.offer is not Offer.IN_PLACE:
+                siblings = with_measures(
+                    siblings, [item for item in companions if item.name in as_list(holder.get("required"))]
+                )
             if claim.usage is _OPENAI_USAGE:
                 siblings = attrs.evolve(siblings, label="file_id")
             parameter = FileParameter(

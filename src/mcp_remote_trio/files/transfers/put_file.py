@@ -1,0 +1,135 @@
+"""Sends one file to its upload target, as the whole body or in a form."""
+
+import contextlib
+import os
+import re
+
+import attrs
+import trio
+
+from ...errors import AddressRefused, BridgeError, FileError, NetworkError, TlsError
+from ...net.connection import Write
+from ...timing import Backoff
+from .. import media
+from ..progress import Progress
+from ..uploads.opening import LocalFile
+from .targets import Route, UploadForm, UploadTarget
+
+STALL_SECONDS = 60
+# A store may check or copy a large file before it answers.
+ANSWER_SECONDS = 300
+MAX_PUTS = 3
+_BLOCK_BYTES = 2**20
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_FILE_NAME_ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A"})
+_REPLY_BYTES = 4096
+_REPLY_SECONDS = 10
+
+
+@attrs.frozen
+class StoreReply:
+    status: int
+    etag: str | None
+    # Only its start.
+    body: str
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+
+async def put_file(file: LocalFile, upload: UploadTarget, route: Route, progress: Progress) -> StoreReply:
+    """Return the store's last reply. Raise if none came."""
+    wrapping = Wrapping() if upload.form is None else wrapping_for(upload.form, file.name, file.media_type)
+    body = _Body(file, wrapping, progress)
+    pause = Backoff(first=0.5, cap=4)
+    with route.explained():
+        # A POST may have been applied, whatever we heard of it.
+        for _ in range(MAX_PUTS - 1 if upload.method == "PUT" else 0):
+            try:
+                reply = await _send_once(upload.method, body, route)
+                if reply.status not in _PASSING_STATUSES:
+                    return reply
+            except (AddressRefused, TlsError):
+                raise
+            except NetworkError:
+                pass
+            await trio.sleep(pause.next())
+        return await _send_once(upload.method, body, route)
+
+
+async def _send_once(method: str, body: "_Body", route: Route) -> StoreReply:
+    content_type = body.wrapping.content_type
+    headers = [("Content-Type", content_type)] if content_type else []
+    with trio.move_on_after(STALL_SECONDS) as body.patience:
+        with await route.send(method, headers, body) as response:
+            if response.status < 300 and not body.has_left:
+                raise NetworkError(f"{route.url.host} accepted the file, and hung up before it had all of it.")
+            start = b""
+            # The status has said how it went, whatever becomes of the body.
+            with trio.move_on_after(_REPLY_SECONDS), contextlib.suppress(BridgeError):
+                start = await response.read_up_to(_REPLY_BYTES)
+        return StoreReply(response.status, response.headers.get("etag"), start[:_REPLY_BYTES].decode(errors="replace"))
+    raise FileError(f"{route.url.host} stopped taking the file, or never answered.")
+
+
+@attrs.frozen
+class Wrapping:
+    """What goes around a file in a `multipart/form-data` body."""
+
+    content_type: str | None = None
+    before: bytes = b""
+    after: bytes = b""
+
+
+def wrapping_for(form: UploadForm, file_name: str, media_type: str) -> Wrapping:
+    boundary = os.urandom(20).hex()
+    lines = []
+    for name, value in form.fields:
+        lines += [f"--{boundary}", f'Content-Disposition: form-data; name="{name}"', "", value]
+    lines += [
+        f"--{boundary}",
+        f'Content-Disposition: form-data; name="{form.file_field}"; filename="{_base_name(file_name)}"',
+        f"Content-Type: {media.clean_type(media_type) or media.UNKNOWN}",
+        "",
+    ]
+    before = "".join(f"{line}\r\n" for line in lines).encode(errors="replace")
+    return Wrapping(f"multipart/form-data; boundary={boundary}", before, f"\r\n--{boundary}--\r\n".encode())
+
+
+def _base_name(name: str) -> str:
+    base = re.split(r"[/\\]", name)[-1]
+    return "file" if base in ("", ".", "..") else base.translate(_FILE_NAME_ESCAPES)
+
+
+@attrs.define
+class _Body:
+    _file: LocalFile
+    wrapping: Wrapping
+    _progress: Progress
+    patience: trio.CancelScope = attrs.field(factory=trio.CancelScope)
+    has_left: bool = False
+    # Progress may not go back when the file is sent again.
+    _furthest: int = 0
+    inline: None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.wrapping.before) + self._file.size + len(self.wrapping.after)
+
+    async def write_to(self, write: Write) -> None:
+        self.has_left = False
+        file = self._file
+        if self.wrapping.before:
+            await write(self.wrapping.before)
+        for start in range(0, file.size, _BLOCK_BYTES):
+            end = min(start + _BLOCK_BYTES, file.size)
+            await write(await trio.to_thread.run_sync(file.file.read, start, end - start))
+            self.patience.relative_deadline = STALL_SECONDS
+            if end > self._furthest:
+                gained, self._furthest = end - self._furthest, end
+                await self._progress.advance(gained)
+        if self.wrapping.after:
+            await write(self.wrapping.after)
+        self.has_left = True
+        self.patience.relative_deadline = ANSWER_SECONDS

@@ -1,0 +1,297 @@
+"""Sends a file to the upload URL that a tool hands out, as Linear's, Notion's and Slack's do.
+
+Each server words its target in its own way: under a key, in a labelled line, or as a curl command. To guess
+wrongly would send the file where it does not belong, so the result must name exactly one target, and
+something must say how to send to it. Otherwise nothing is sent.
+"""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import urljoin
+
+import attrs
+
+from ...blobs.places import strings_in
+from ...errors import FileError
+from ...net.urls import Url
+from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
+from ...text import human_size, squash, vocabulary, words
+from ...tools.dispatchers import ToolCall
+from ...tools.rules import ANY, JsonPath, UploadUrlRule, is_at
+from .. import media
+from ..downloads.fields import outputs_of, whole_number
+from ..downloads.held_links import HeldLinks
+from ..output_schema import with_upload_report
+from ..progress import UPLOADING, Progress
+from ..uploads.opening import LocalFile
+from ..uploads.sending import Attachment
+from .curl import CurlCommand, uploading_commands
+from .put_file import put_file
+from .targets import (
+    Rejected,
+    Router,
+    Target,
+    UploadForm,
+    UploadTarget,
+    checked_headers,
+    checked_url,
+    is_part_name,
+    is_part_value,
+)
+
+_LINK_WORDS = vocabulary("url urls uri href link endpoint")
+_UPLOAD_WORDS = vocabulary("upload uploads submit put")
+_SIGNED_WORDS = vocabulary("presigned signed post target")
+# With one of these, a URL is for something else than the bytes: `upload_status_url`, `signed_download_url`.
+_OTHER_WORDS = vocabulary(
+    "download get read view public asset status complete finalize commit abort callback page docs"
+)
+_FORM_KEYS = vocabulary("fields form formdata formfields uploadfields uploadparams uploadparameters")
+_URL = r"""(https?://[^\s"'`<>]+)"""
+_LABELLED = re.compile(
+    rf"(?:upload|pre-?signed)(?: \w+)?[ _]?(?:url|link)[*`]*\s*[:=]?[\s*`<]*{_URL}"
+    rf"|(?-i:PUT|POST)\b[^\n:]{{0,40}} to:?[\s`<]+{_URL}",
+    re.I,
+)
+_HEADER_LINE = re.compile(r"^[\s*`-]*(authorization|content-type|x-[\w-]+): *`?([^\n`]+)", re.I | re.M)
+_METHOD = re.compile(r"\b(PUT|POST|PATCH)\b")
+_FIELD_NAME = re.compile(r"""['"`](\w+)['"`] (?:form )?field|field(?: name| named| called)?:? ['"`](\w+)['"`]""")
+_SAYS_FORM = re.compile(r"multipart(?! upload)|form-data", re.I)
+_SAYS_BROWSER = re.compile(r"\b(open|visit)\b[^.]{0,60}\bbrowser|drag[- ]and[- ]drop", re.I)
+_STORES_SIGNATURE = re.compile(
+    r"[?&](x-amz-signature|x-goog-signature|awsaccesskeyid|googleaccessid|x-oss-signature|sv)=", re.I
+)
+_PLACEHOLDER = re.compile(r"[<{].*[>}]|\$[A-Za-z{]|\bYOUR_")
+# S3 wants these spellings in a form, and Webflow gives them in camel case.
+_S3_FIELDS = {
+    squash(name): name
+    for name in vocabulary(
+        "X-Amz-Algorithm X-Amz-Credential X-Amz-Date X-Amz-Signature X-Amz-Security-Token Policy "
+        "success_action_status Content-Type Cache-Control Content-Disposition"
+    )
+}
+
+
+class Unclear(FileError):
+    def __init__(self, because: str) -> None:
+        super().__init__(f"Nothing was sent, since {because}.")
+
+
+@attrs.frozen
+class _Candidate:
+    url: str
+    # The object that holds the URL, whose other keys say how to send.
+    holder: JsonObject = attrs.field(factory=dict)
+    # Whether it is plainly for an upload, and not only signed.
+    is_plain: bool = True
+
+
+async def send_to_upload_url(
+    attachment: Attachment,
+    calls: list[ToolCall],
+    result: JsonObject,
+    router: Router,
+    held_links: HeldLinks,
+    progress: Progress,
+) -> JsonObject:
+    """Send the file to the target in its own call's result. Return the result, with how that went in both copies."""
+    file, call = attachment.file, attachment.call
+    if result.get("isError"):
+        return result
+    entry: JsonObject = {"path": file.origin, "name": file.name, "size": file.size}
+    try:
+        outputs = [output.value for output in outputs_of(calls, result) if output.call is call]
+        upload = find_target(outputs, call, file, router.network.gateway.url)
+        url = upload.target.url
+        assert url is not None
+        is_named_host = any(text.partition("//")[2].rstrip("/") == url.authority for text in strings_in(call.arguments))
+        if is_named_host or held_links.may_be_the_models(url.whole):
+            raise Unclear("the upload URL came from a call's own arguments")
+        route = await router.route_to(upload.target)
+        entry["host"] = url.authority
+        await attachment.note("sent", url.authority)
+        await progress.expect(file.size, UPLOADING)
+        reply = await put_file(file, upload, route, progress)
+        entry |= {"status": reply.status, "etag": reply.etag, "body": reply.body}
+        if not reply.is_success:
+            raise route.refusal(reply.status)
+        line = f"Uploaded {file.name} ({human_size(file.size)}) to {url.authority}, which answered HTTP {reply.status}."
+    except FileError as error:
+        if "host" in entry:
+            await attachment.note("undelivered", entry["host"])
+        else:
+            await attachment.ledger.note_refusal(file.origin, str(error))
+        line = entry["error"] = f"The tool ran, but {file.name} did not arrive. {error}"
+        result = result | {"isError": True}
+    return with_upload_report(result, entry, line)
+
+
+def find_target(outputs: list[Json], call: ToolCall, file: LocalFile, gateway: Url) -> UploadTarget:
+    """Return the request that the copies of a call's output ask for. No I/O."""
+    rule = call.rules.upload_url or UploadUrlRule()
+    texts = list(dict.fromkeys(strings_in(outputs)))
+    prose = "\n".join(text for text in texts if " " in text)
+    commands = [command for text in texts if "curl" in text for command in uploading_commands(text)]
+    if _SAYS_BROWSER.search(prose) and not commands:
+        raise Unclear("the link is for a person to open in a browser")
+    candidate = _only_candidate(
+        [item for output in outputs for item in _under_keys(output, (), {}, rule)], texts, commands
+    )
+    command = next((item for item in commands if item.urls in ([candidate.url], [])), CurlCommand())
+    if command.is_unsupported or command.files > 1:
+        raise Unclear("its curl command does more than send one file")
+    beside = {squash(key): value for key, value in candidate.holder.items()}
+    if any(
+        re.search(r"(part|chunk|block)size", key) and 0 < (whole_number(size) or 0) < file.size
+        for key, size in beside.items()
+    ):
+        raise Unclear("the file would have to be sent in parts")
+
+    description = as_text(call.tool.get("description"))
+    fields, file_field = _form_in(beside, command, call)
+    is_form = fields is not None or bool(file_field or rule.file_field)
+    method = _method_of(candidate.url, beside, command, is_form, rule, [prose, description])
+    headers = _headers_in(beside) or command.headers or ({} if candidate.holder else dict(_HEADER_LINE.findall(prose)))
+    # The connection sets these itself.
+    headers = {
+        name: value for name, value in headers.items() if name.lower() not in ("content-length", "host", "expect")
+    }
+    stated_type = next((headers.pop(name) for name in list(headers) if name.lower() == "content-type"), None)
+    form = None
+    if method == "POST" and (
+        is_form or (not command.files and _SAYS_FORM.search(f"{prose} {description} {stated_type}"))
+    ):
+        named = _FIELD_NAME.search(f"{prose} {description}")
+        form = UploadForm(
+            list((fields or {}).items()), rule.file_field or file_field or (named and (named[1] or named[2])) or "file"
+        )
+    else:
+        stated_type = stated_type or as_text(beside.get("contenttype") or beside.get("mimetype"))
+        headers["Content-Type"] = (
+            stated_type if media.clean_type(stated_type) or stated_type == media.UNKNOWN else file.media_type
+        )
+    if (
+        re.search(r"[?&]sv=", candidate.url)
+        and "sig=" in candidate.url
+        and "x-ms-blob-type" not in map(str.lower, headers)
+    ):
+        headers["x-ms-blob-type"] = "BlockBlob"  # Azure refuses a PUT without it.
+    if _PLACEHOLDER.search(" ".join([candidate.url, *headers.values()])):
+        raise Unclear("its address or a header has a blank to fill in")
+    if form and not (
+        is_part_name(form.file_field)
+        and all(is_part_name(name) and is_part_value(value) for name, value in form.fields)
+    ):
+        raise Rejected("its form is not valid")
+    return UploadTarget(_target_at(urljoin(gateway.as_http().whole, candidate.url), headers, gateway), method, form)
+
+
+def _under_keys(value: Json, path: JsonPath, holder: JsonObject, rule: UploadUrlRule) -> Iterator[_Candidate]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _under_keys(item, (*path, key), value, rule)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _under_keys(item, (*path, ANY), holder, rule)
+    elif isinstance(value, str) and value.startswith(("https://", "http://", "/")) and " " not in value:
+        # With no key, the URL is all that the tool returned.
+        above, key = [set(words(step)) for step in ("", "signed_url", *path) if step != ANY][-2:]
+        above = above if len(path) > 1 else set()
+        if rule.url is not None:
+            yield from (
+                [_Candidate(value, holder)]
+                if any(is_at(path[start:], (rule.url,)) for start in range(len(path)))
+                else []
+            )
+        elif key & _LINK_WORDS and not key & _OTHER_WORDS and as_text(holder.get("method")).upper() != "GET":
+            is_bare = key <= _LINK_WORDS
+            has_request = not {"method", "headers", *_FORM_KEYS}.isdisjoint(map(squash, holder))
+            if key & _UPLOAD_WORDS or (is_bare and above & _UPLOAD_WORDS):
+                yield _Candidate(value, holder)
+            elif key & _SIGNED_WORDS or (
+                is_bare and (has_request or above & _SIGNED_WORDS or _STORES_SIGNATURE.search(value))
+            ):
+                yield _Candidate(value, holder, is_plain=False)
+
+
+def _only_candidate(keyed: list[_Candidate], texts: list[str], commands: list[CurlCommand]) -> _Candidate:
+    labelled = [(found[1] or found[2]).rstrip(".,;)*") for text in texts for found in _LABELLED.finditer(text)]
+    in_prose = [_Candidate(url) for url in labelled + [url for command in commands for url in command.urls]]
+    plain = [item for item in keyed if item.is_plain] + in_prose
+    candidates = plain or keyed
+    count = len({item.url for item in candidates})
+    if count != 1:
+        raise Unclear(
+            f"the result has {count} upload URLs, and one file needs one" if count else "the result has no upload URL"
+        )
+    return next((item for item in keyed if item.url == candidates[0].url), candidates[0])
+
+
+def _form_in(beside: JsonObject, command: CurlCommand, call: ToolCall) -> tuple[dict[str, str] | None, str | None]:
+    """Return the fields of the target's form, and the name of the one that takes the file. Each may be unstated."""
+    beside = beside | {squash(key): value for key, value in as_object(beside.get("multipart")).items()}
+    names = (as_text(value) for key, value in beside.items() if re.search(r"(file|form)field(name)?$|^fieldname$", key))
+    file_field = next(filter(None, names), command.file_field)
+    for key, value in beside.items():
+        fields = _as_pairs(value)
+        if fields and (key in _FORM_KEYS or "policy" in map(str.lower, fields)):
+            is_camel_case = "xAmzSignature" in fields
+            return {
+                _S3_FIELDS.get(squash(name), name) if is_camel_case else name: text for name, text in fields.items()
+            }, file_field
+    # Beside a URL that has its own key, a command is an example, in which the tool's parameters have made-up values.
+    made_up = as_object(call.tool.get("inputSchema")).get("properties", {}) if beside else {}
+    return {
+        name: text
+        for name, text in command.fields.items()
+        if name not in made_up or "policy" in map(str.lower, command.fields)
+    } or None, file_field
+
+
+def _headers_in(beside: JsonObject) -> dict[str, str]:
+    return next((_as_pairs(value) for key, value in beside.items() if key.endswith("headers") and value), {})
+
+
+def _as_pairs(value: Json) -> dict[str, str]:
+    """Read an object, or a list of `{name, value}`."""
+    listed = {
+        as_text(item.get("name") or item.get("key")): item.get("value") for item in map(as_object, as_list(value))
+    }
+    return {name: str(item) for name, item in (as_object(value) or listed).items() if type(item) in (str, int)}
+
+
+def _method_of(
+    url: str, beside: JsonObject, command: CurlCommand, is_form: bool, rule: UploadUrlRule, texts: list[str]
+) -> str:
+    """Return the method that the surest source names. To guess PUT would be wrong for Slack and Canva."""
+    stated = [as_text(value).upper() for key, value in beside.items() if key.endswith("method") or key == "mode"]
+    in_prose = [set(_METHOD.findall(text)) for text in texts]
+    sources = [
+        *filter(_METHOD.fullmatch, stated),
+        command.method,
+        "POST" if is_form else None,
+        rule.method,
+        *(methods.pop() for methods in in_prose if len(methods) == 1),
+        "PUT" if _STORES_SIGNATURE.search(url) else None,
+    ]
+    method = next(filter(None, sources), None)
+    if method not in ("PUT", "POST"):
+        raise Unclear(
+            f"the target wants {method}"
+            if method
+            else "nothing says whether the target takes PUT or POST. A rules file can"
+        )
+    return method
+
+
+def _target_at(address: str, headers: dict[str, str], gateway: Url) -> Target:
+    """A target may bring a token of its own. Without one, it gets ours only on the gateway's own origin."""
+    url = gateway.keep_secure(checked_url(address))
+    tokens = [name for name in headers if name.lower() == "authorization"]
+    token = headers[tokens[0]] if tokens else None
+    is_gateways = url.origin == gateway.origin
+    others = checked_headers({name: value for name, value in headers.items() if name not in tokens}, is_gateways)
+    own = [("Authorization", value) for _, value in checked_headers({"token": token}, False)]
+    return Target(
+        url=url, path=None, headers=others + own, includes_credentials=is_gateways and not own, expires_at=None
+    )
