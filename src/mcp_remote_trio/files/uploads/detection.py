@@ -80,7 +80,8 @@ _SAYS_ALTERNATIVE = re.compile(r"\bor\b[^.;]{0,20}\b(url|uri|link|id|path)\b|\b(
 _UPLOAD_URL = re.compile(r"\bupload (url|link)s?\b|\b(pre ?)?signed (upload|put|post)\b")
 _GIVES_UPLOAD_URL = re.compile(
     r"\b(creat|get|giv|return|request|generat|mint|issu|obtain|provid|ask|mak|prepar)\w*\b[^.]{0,80}?"
-    r"(\bupload[ _-]?(url|link|command)|\b(url|link)s? (for|to) (\w+ ){0,2}upload(ing)?\b|\bdirect (file )?upload|\bPUT URL)"
+    r"(\bupload[ _-]?(url|link|command)|\b(url|link)s? (for|to) (\w+ ){0,2}upload(ing)?\b"
+    r"|\bdirect (file )?upload|\bPUT URL)"
     r"|\b(PUT|POST|send|upload)\b[^.]{0,60}\bto (the |that |this )?(returned|(pre-?)?signed|upload ?\w*\.?url)",
     re.I,
 )
