@@ -1,6 +1,7 @@
 """`mcp_remote_read_file`, through the running bridge."""
 
 import datetime
+import email.message
 import gzip
 import io
 import json
@@ -17,7 +18,7 @@ from PIL import Image
 
 from mcp_remote_trio.blobs.decoding import Spelling
 from mcp_remote_trio.errors import FileError
-from mcp_remote_trio.files.reader import sandbox
+from mcp_remote_trio.files.reader import reading, sandbox
 from mcp_remote_trio.files.reader.pages import Section, paginate
 from mcp_remote_trio.files.saved_files import Origin, SavedFiles, SavedRecord
 from mcp_remote_trio.open_files import OpenFiles
@@ -25,6 +26,7 @@ from mcp_remote_trio.open_files import OpenFiles
 from ..support import samples
 from ..support.client import text_of
 from ..support.fuzzing import cases
+from ..support.in_process import bridge_to
 from ..support.platforms import needs_fifos, needs_symlinks
 
 READ = "mcp_remote_read_file"
@@ -53,18 +55,18 @@ BUDGET = [["Fruit", "Bought"], ["Pears, ripe", datetime.datetime(2026, 3, 1), 0.
 READABLE = {
     "a.csv": (lambda: "é,b\r\n".encode("utf-8-sig"), "page 1 of 1:\né,b\r\n"),
     "unicode.txt": (lambda: "é\tb\r\n".encode("utf-16"), "page 1 of 1:\né\tb\r\n"),
-    "legacy.csv": (lambda: "name,town\nRené,Paris\n".encode("cp1252"), ",Paris\n"),
+    "legacy.csv": (lambda: "name,town\nRené,Paris\n".encode("cp1252"), "René,Paris\n"),
     "a.pdf": (lambda: samples.pdf("First words", "Second"), "page 1 of 2 (PDF page 1 of 2):\nFirst words"),
-    "a.docx": (samples.word_document, "Before the table\n| Pears | 12 |\nAfter the table\n\n[Footer]\nDraft only"),
+    "a.docx": (samples.word_document, "Before the table\n| Pears | 12 |\nAfter the table\n[Footer]\nDraft only"),
     "a.xlsx": (
         lambda: samples.workbook(Budget=BUDGET, Notes=[["Last"]]),
-        '[Sheet: Budget]\nFruit,Bought\n"Pears, ripe",2026-03-01,0.3,=C2*2\n\n[Sheet: Notes]\nLast\n',
+        'row,A,B,C,D\n1,Fruit,Bought\n2,"Pears, ripe",2026-03-01,0.3,=C2*2\n\n[Sheet: Notes]\nrow,A\n1,Last\n',
     ),
-    "a.pptx": (samples.slides, "[Slide 1]\nQuarterly plan\nIn a group\n| In a table |\nNotes: Speak slowly"),
+    "a.pptx": (samples.slides, "[Slide 1]\n## Quarterly plan\nIn a group\n| In a table |\nNotes: Speak slowly"),
     "a.zip": (lambda: samples.archive(**{"d/a\x1b.txt": b"abc"}), "3\td/a\\x1b.txt\n"),
     "a.tar.gz": (lambda: samples.tar("gz", one=b"abc"), "3\tone\n"),
     "a.csv.gz": (lambda: gzip.compress(b"a,b\n"), "(decompressed):\na,b\n"),
-    "misnamed.txt": (lambda: samples.workbook(Only=[[1]]), "[Sheet: Only]\n1\n"),
+    "misnamed.txt": (lambda: samples.workbook(Only=[[1]]), "[Sheet: Only]\nrow,A\n1,1\n"),
 }
 
 
@@ -79,7 +81,7 @@ async def test_a_formula_gives_the_value_that_excel_computed(session):
         members = {name: book.read(name) for name in book.namelist()}
     sheet = "xl/worksheets/sheet1.xml"
     members[sheet] = re.sub(rb"<v ?/>|<v></v>", b"<v>42</v>", members[sheet])
-    assert "2\n42\n" in text_of(await session.read("a.xlsx", samples.archive(**members)))
+    assert "1,2\n2,42\n" in text_of(await session.read("a.xlsx", samples.archive(**members)))
 
 
 async def test_a_pdf_page_with_no_text_is_a_picture(session):
@@ -182,7 +184,10 @@ async def test_the_path_may_be_spelled_as_models_spell_it(session, spelling):
     assert "words" in text_of(await session.client.call(READ, path=spelling.format(path=path), page="1"))
 
 
-@pytest.mark.parametrize("arguments", [{}, {"path": 7}, {"path": "a\0b"}, {"page": 0}, {"page": "two"}, {"page": True}])
+@pytest.mark.parametrize(
+    "arguments",
+    [{}, {"path": 7}, {"path": "a\0b"}, {"page": 0}, {"page": "two"}, {"page": True}, {"page": 1, "offset": 9}],
+)
 async def test_bad_arguments_are_a_tool_error(session, arguments):
     path = await session.save("a.txt", b"words")
     given = {"path": path} | arguments if "page" in arguments else arguments
@@ -275,4 +280,80 @@ async def test_a_pdfs_cells_are_kept_apart_and_cropped_text_stays_out(session, c
     row = b"BT /F 8 Tf 20 %d Td (400.01) Tj ET BT /F 8 Tf 70 %d Td (3) Tj ET "
     cells = b"".join(row % (height, height) for height in (190, 181, 172))
     text = text_of(await session.read("a.pdf", samples.pdf(cells + cropped)))
-    assert text.partition(":")[2].split() == ["400.01", "3"] * 3
+    assert text.splitlines()[1:] == ["| 400.01 | 3 |"] * 3
+
+
+async def test_calls_that_ask_for_one_file_at_once_share_one_parsing(world, monkeypatch):
+    gateway, runs, run_child = await world.gateway(), [], reading.run_child
+    gateway.add_tool("get", lambda call: {"name": "a.txt", "content_base64": samples.b64(b"a line\n" * 20_000)})
+    monkeypatch.setattr(reading, "run_child", lambda *arguments: runs.append(1) or run_child(*arguments))
+    async with bridge_to(gateway) as host:
+        await host.open()
+        await host.call("get").get()
+        replies = [host.call(READ, path="a.txt", page=number) for number in range(1, 11)]
+        assert ["a line" in text_of(await reply.get()) for reply in replies] == [True] * 10
+    assert len(runs) == 1
+
+
+async def test_a_reading_that_is_cut_says_so_on_its_first_page(session, world):
+    endless = gzip.compress(b"a line\n" * 150_000) * 2000
+    (world.home / "sitecustomize.py").write_text(
+        "import mcp_remote_trio.files.reader.limits as l; l.SOFT_SECONDS = 0.2"
+    )
+    session.client = await world.connect(session.gateway, PYTHONPATH=str(world.home))
+    assert "goes on past the last page" in text_of(await session.read("a.log.gz", endless))
+
+
+async def test_find_gives_a_row_with_its_sheet_and_headings_and_each_page_repeats_those(session):
+    rows = [["Invoice", "Customer"], *([number, f"Firm {number} Ltd"] for number in range(3000))]
+    path = await session.save("a.xlsx", samples.workbook(Cover=[["Hello"]], Sales=rows))
+    first, third = [text_of(await session.client.call(READ, path=path, page=page)) for page in (1, 3)]
+    assert "page 1: Sheet: Sales (3,001 rows, 2 columns)" in first
+    assert third.splitlines()[1:3] == ["[Sheet: Sales]", "1,Invoice,Customer"]
+    found = text_of(await session.client.call(READ, path=path, find="FIRM  2718"))
+    assert re.fullmatch(
+        r"a.xlsx: 1 match .*\n--- page \d+, Sheet: Sales\n1,Invoice,Customer\n2720,2718,Firm 2718 Ltd", found
+    )
+    later = text_of(await session.client.call(READ, path=path, find="ltd", page=300))
+    assert ("3,000 matches" in later, "Firm 2999 Ltd" in later) == (True, True)
+
+
+@pytest.mark.parametrize("words", ["late fee is 7", "7 percent fee"])
+async def test_find_looks_across_lines_and_pages_and_in_any_order(session, words):
+    found = text_of(await session.read("a.pdf", samples.pdf("Cover", "The late", "fee is 7 percent"), find=words))
+    assert ("1 match" in found, "PDF page" in found, "fee is 7 percent" in found) == (True, True, True)
+
+
+async def test_long_json_has_an_outline_and_a_record_on_each_line(session):
+    orders = ",".join(f'{{"id": {number}, "city": "Z\\u00fcrich {number}", "sum": 1.10}}' for number in range(2000))
+    path = await session.save("a.json", f'{{"total": 2000, "orders": [{orders}], "next": null}}'.encode())
+    assert re.search(
+        r"page 1: orders \(2,000 items\)\npage \d\d: next", text_of(await session.client.call(READ, path=path))
+    )
+    found = text_of(await session.client.call(READ, path=path, find="zürich 1999"))
+    assert found.endswith('orders\n{"id":1999,"city":"Zürich 1999","sum":1.10}')
+
+
+async def test_a_member_is_read_like_any_other_file(session):
+    mail = email.message.EmailMessage()
+    mail["From"], mail["Subject"] = "a@example.com", "Grüße"
+    mail.set_content("<p>See <a href='https://example.com/a'>this</a></p><style>p {}</style>", "html")
+    mail.add_attachment(samples.archive(**{"d/b.pdf": samples.pdf("Inside")}), "application", "zip", filename="a.zip")
+    path = await session.save("a.eml", mail.as_bytes())
+    text = text_of(await session.client.call(READ, path=path))
+    assert ("Subject: Grüße" in text, "a.zip" in text, text.endswith("See this <https://example.com/a>")) == (True,) * 3
+    assert "Inside" in text_of(await session.client.call(READ, path=path, member="a.zip/d/b.pdf"))
+    shown = await session.client.call(READ, path=path, member="a.zip/b.pdf", as_picture="true")
+    assert samples.shown_picture(shown["content"][1]).size == (1200, 600)
+    assert "no member" in text_of(await session.client.call(READ, path=path, member="absent"))
+
+
+async def test_a_guessed_encoding_is_named_and_can_be_corrected(session):
+    path = await session.save("a.txt", "Çok güzel bir gün, değil mi?\n".encode("cp1254"))
+    assert "a guess" in text_of(await session.client.call(READ, path=path))
+    assert "değil" in text_of(await session.client.call(READ, path=path, encoding="cp1254"))
+    assert "such as utf-8" in text_of(await session.client.call(READ, path=path, encoding="hex"))
+
+
+async def test_its_entry_is_short_since_every_request_carries_it(session):
+    assert len(json.dumps((await session.client.tools())[READ])) < 1200

@@ -37,17 +37,17 @@ def shown_picture(block):
     return image
 
 
-def pdf(*pages, trailer=b""):
+def pdf(*pages, trailer=b"", page_entries=b"", catalog=b""):
     """A page for each text. One with no text has a red square, and bytes are a page's drawing operators."""
-    objects = [b"<</Type/Catalog/Pages 2 0 R>>", None, b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"]
+    objects = [b"<</Type/Catalog/Pages 2 0 R%s>>" % catalog, None, b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"]
     kids = []
     for text in pages:
         drawing = text or b"1 0 0 rg 0 0 400 200 re f"
         if isinstance(drawing, str):
             drawing = b"BT /F 12 Tf 20 100 Td (%s) Tj ET" % drawing.encode()
         objects.append(b"<</Length %d>>\nstream\n%s\nendstream" % (len(drawing), drawing))
-        page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 200]/Contents %d 0 R/Resources<</Font<</F 3 0 R>>>>>>"
-        objects.append(page % len(objects))
+        page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 200]/Contents %d 0 R/Resources<</Font<</F 3 0 R>>>>%s>>"
+        objects.append(page % (len(objects), page_entries))
         kids.append(b"%d 0 R" % len(objects))
     objects[1] = b"<</Type/Pages/Count %d/Kids[%s]>>" % (len(kids), b" ".join(kids))
     content, table = b"%PDF-1.4\n", b"xref\n0 %d\n0000000000 65535 f \n" % (len(objects) + 1)

@@ -40,6 +40,11 @@ _MEDIA_TYPE = re.compile(r"[a-z0-9.+-]{1,50}/[a-z0-9.+_-]{1,100}")
 # Other than tab, line ends, form feed and the escape of a coloured log.
 _CONTROLS = re.compile("[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f\x7f]")
 _GLANCE_BYTES = 256
+# Kept to these, chardet is right more often than when it may also choose rare ones.
+_USUAL_ENCODINGS = vocabulary(
+    "utf-8 utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 "
+    "cp932 euc-jp gb18030 big5 cp949"
+)
 # How files begin. One pattern is far quicker than `sniff`, and is tried on every long run of base64.
 _SIGNATURE = re.compile(
     rb"""%PDF- | \x89PNG | \xff\xd8\xff | GIF8[79]a | RIFF | II\*\0 | MM\0\* | BM....\0{4} | 8BPS | <svg\b | \{\\rtf
@@ -173,9 +178,22 @@ def encoding_of(head: bytes) -> str:
     return json.detect_encoding(head)
 
 
-def decode_text(head: bytes) -> str:
+def guess_encoding(sample: bytes) -> str | None:
+    """Return the likeliest encoding of a text, or None if it is no text. One odd byte or character changes nothing."""
+    text = sample.decode(errors="replace")
+    if len(_CONTROLS.findall(text[:4096])) <= 1 + len(text[:4096]) // 100:
+        invalid = text.count("\ufffd") - sample.count("\ufffd".encode())
+        if invalid <= (len(text) - len(text.encode("ascii", "ignore"))) // 2:
+            return "utf-8-sig"
+    import chardet
+
+    guess = chardet.detect(sample, prefer_superset=True, include_encodings=_USUAL_ENCODINGS)["encoding"]
+    return guess and guess.lower()
+
+
+def decode_text(head: bytes, encoding: str | None = None) -> str:
     """A character that the end of `head` cuts in two is left out."""
-    return codecs.getincrementaldecoder(encoding_of(head))(errors="replace").decode(head)
+    return codecs.getincrementaldecoder(encoding or encoding_of(head))(errors="replace").decode(head)
 
 
 def is_text(head: bytes) -> bool:
@@ -190,7 +208,7 @@ def may_be_text(head: bytes) -> bool:
 
 
 def is_legacy_text(head: bytes) -> bool:
-    """Whether it is lines of text in an older encoding, as Excel writes a CSV. Its accents will be lost."""
+    """Whether it is lines of text in an older encoding, as Excel writes a CSV."""
     text = _as_text(head)
     return "\n" in text and text.count("\ufffd") < len(text) / 4
 

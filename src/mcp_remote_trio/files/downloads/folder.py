@@ -15,6 +15,7 @@ from ...errors import FileError
 from ...open_files import OpenFiles
 from ...protocol.messages import JsonObject
 from ...text import human_size
+from .. import media
 from ..saved_files import HEAD_BYTES, Origin, SavedFiles, SavedRecord
 from .names import FileInfo, FileName, choose_name
 from .partial import PartialFile
@@ -28,6 +29,8 @@ class Saved:
     head: bytes
     # Set for a file that was taken out of a document.
     sha256: str | None = None
+    # Set for a text that is not in Unicode. It is a guess.
+    encoding: str | None = None
     is_part: bool = False
     lacks_ending: bool = False
     # For a picture that is too large to show: the blocks that show it smaller.
@@ -101,7 +104,10 @@ class DownloadFolder:
                     is_other = earlier.is_replacement or sha256 is None or earlier.sha256 != sha256
                     record = attrs.evolve(record, origins=earlier.origins, is_replacement=is_other)
         self.saved_files.add(record.taken_from(origins, sha256), first_choice)
-        return Saved(Path(record.path), size, name.media_type, head, sha256)
+        is_legacy = media.is_legacy_text(head) and not media.is_text(head)
+        return Saved(
+            Path(record.path), size, name.media_type, head, sha256, media.guess_encoding(head) if is_legacy else None
+        )
 
     def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
         return self.saved_files.find_twin(first_choice, size, head)

@@ -91,7 +91,8 @@ def render(
     blocks = _blocks_with_paths(as_list(result.get("content")), outcomes)
     for file, shown in excerpts.items():
         heading = "The text of" if shown.is_whole else "The first lines of"
-        blocks.append(text_block(f"{heading} {file.path.name}:\n{shown.text}"))
+        guess = f" (guessed to be {file.encoding})" if file.encoding else ""
+        blocks.append(text_block(f"{heading} {file.path.name}{guess}:\n{shown.text}"))
     lines = report.lines
     if audience.has_reader and any(_has_more_to_read(file, excerpts.get(file)) for file in report.files):
         lines.append(f"{READ_FILE_TOOL} reads a saved file.")
@@ -214,9 +215,9 @@ def _excerpts(files: list[Saved], budget: int) -> dict[Saved, _Excerpt]:
     """Return the text to show of each text file. The shortest go first, so that as many as possible are whole."""
     found = {}
     for file in sorted(files, key=lambda file: file.size):
-        if not file.size or not (media.is_text(file.head) or media.is_legacy_text(file.head)):
+        if not file.size or not (file.encoding or media.is_text(file.head)):
             continue
-        text = media.decode_text(file.head)
+        text = media.decode_text(file.head, file.encoding)
         if file.size <= budget:
             found[file] = _Excerpt(text, is_whole=True)
             budget -= file.size

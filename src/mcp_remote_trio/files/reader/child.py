@@ -1,7 +1,9 @@
-"""The process that parses an untrusted file, which is its stdin. It writes lines of JSON to stdout.
+"""The process that parses an untrusted file, which is its stdin. Its one argument is a JSON list.
 
-    pages PAGE_BYTES          {"text": ..., "label": ...} or {"picture": INDEX, "label": ...} for each page
-    picture INDEX MAX_BYTES   an image block
+For each of these lists, it writes these lines of JSON to stdout:
+
+    pages NAME MEMBER ENCODING PAGE_BYTES     a `Page` for each page, and then {"outline": ..., "is_cut": ...}
+    picture NAME MEMBER INDEX MAX_BYTES       an image block
 
 For a file that it cannot read, it ends stderr with the reason as a JSON string.
 """
@@ -13,24 +15,25 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from typing import BinaryIO
 
 from . import formats
 from .limits import EXIT_OUT_OF_MEMORY, EXIT_UNREADABLE, MAX_OUTPUT_BYTES, MEMORY_BYTES, SECONDS, SOFT_SECONDS
 from .pages import Page, Unreadable, paginate
 
 _WATCH_SECONDS = 0.05
+_OUTLINE_BYTES = 1300
 
 
 def main() -> int:
     _cap_resources()
-    command, *numbers = sys.argv[1:]
-    source = sys.stdin.buffer
+    command, name, member, *rest = json.loads(sys.argv[1])
     try:
-        if command == "pages":
-            _write_pages(paginate(formats.sections_of(source), page_bytes=int(numbers[0])))
-        else:
-            _write_picture(source, index=int(numbers[0]), max_bytes=int(numbers[1]))
+        with formats.damage_explained():
+            source = formats.member_of(formats.Source(sys.stdin.buffer, name), member)
+            if command == "pages":
+                _write_pages(paginate(formats.sections_of(source._replace(encoding=rest[0])), page_bytes=rest[1]))
+            else:
+                _write_line(formats.image_block_of(source, index=rest[0], max_bytes=rest[1]))
     except MemoryError:
         return EXIT_OUT_OF_MEMORY
     except Unreadable as error:
@@ -41,19 +44,26 @@ def main() -> int:
 
 def _write_pages(pages: Iterable[Page]) -> None:
     stop_at = time.monotonic() + SOFT_SECONDS
-    written = 0
-    for page in pages:
+    written, is_cut = 0, False
+    outline: list[tuple[int, str]] = []
+    for number, page in enumerate(pages, 1):
         written += _write_line(page)
-        if written > MAX_OUTPUT_BYTES or time.monotonic() > stop_at:
-            _write_line({"text": "[The file goes on, but is too long to be read further here.]"})
-            return
+        for _, title, _ in page["sections"]:
+            if title and (not outline or outline[-1][1] != title):
+                outline.append((number, title))
+        if is_cut := written > MAX_OUTPUT_BYTES or time.monotonic() > stop_at:
+            break
+    _write_line({"outline": _as_text(outline), "is_cut": is_cut})
 
 
-def _write_picture(source: BinaryIO, index: int, max_bytes: int) -> None:
-    from .pictures import as_image_block
-
-    with formats.damage_explained():
-        _write_line(as_image_block(formats.picture_of(source, index), max_bytes))
+def _as_text(outline: list[tuple[int, str]]) -> str:
+    """Return the outline, thinned evenly if it is too long."""
+    lines = [f"page {number}: {title}\n" for number, title in outline]
+    step = -(-len("".join(lines).encode(errors="replace")) // _OUTLINE_BYTES) or 1
+    shown = lines[::step]
+    return "".join(shown) + (
+        f"({len(lines) - len(shown)} more are left out. `find` gives their pages.)\n" if step > 1 else ""
+    )
 
 
 def _write_line(value: object) -> int:

@@ -1,11 +1,13 @@
 """Cuts a file's text into pages of a size that no client cuts. No I/O."""
 
+import collections
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 from .limits import PAGE_LINES
 
-Page = dict[str, str | int]
+_HEADING_CHARACTERS = 500
+_TITLE_CHARACTERS = 100
 
 
 class Unreadable(Exception):
@@ -13,38 +15,86 @@ class Unreadable(Exception):
 
 
 class Section(NamedTuple):
-    """A part of a file that starts on a page of its own, such as a PDF's page or a worksheet."""
+    """A part of a file, such as a PDF's page, a worksheet or a chapter."""
 
-    label: str = ""
+    # If it has a label, it starts a page, whose first line shows that label. Otherwise it joins the page before.
+    label: str | None = None
     # In pieces of any size, so that a long file need not be in memory.
     text: Iterable[str] = ()
-    # Set if it is to be shown as a picture: its index in the file.
+    # Its index among the file's pictures or PDF pages. With no text, it is shown as that picture.
     picture: int | None = None
+    # Names it in the outline, and as the place of a match.
+    title: str = ""
+    # A table's headings, which each of its later pages repeats.
+    heading: str = ""
+    # Whether its lines are the file's own, so that their numbers mean something.
+    has_lines: bool = False
+
+
+class Page(TypedDict):
+    label: str
+    text: NotRequired[str]
+    picture: NotRequired[int]
+    # The sections that it holds: where each starts in the text, its title and its heading. One that began on an
+    # earlier page starts at -1.
+    sections: list[tuple[int, str, str]]
+    first_line: NotRequired[int]
 
 
 def paginate(sections: Iterable[Section], page_bytes: int) -> Iterator[Page]:
-    is_empty = True
+    """The pages' texts, joined again, are exactly the sections' texts."""
+    cutter = _Cutter(page_bytes)
     for section in sections:
-        if section.picture is not None:
-            pages: Iterable[Page] = [{"picture": section.picture}]
-        else:
-            pages = ({"text": text} for text in _cut(section.text, page_bytes))
-        for page in pages:
-            is_empty = False
-            yield page | {"label": section.label}
-    if is_empty:
-        yield {"text": "[It holds no text.]"}
+        if section.label is not None:
+            yield from cutter.pages(keep=0)
+        if section.picture is not None and not section.text:
+            cutter.has_pages = True
+            yield Page(label=section.label or "", picture=section.picture, sections=[(0, section.title, "")])
+            continue
+        cutter.begin(section)
+        for piece in section.text:
+            cutter.pending += piece.encode(errors="replace")
+            yield from cutter.pages(keep=page_bytes)
+    yield from cutter.pages(keep=0)
+    if not cutter.has_pages:
+        yield Page(label="", text="[It holds no text.]", sections=[])
 
 
-def _cut(pieces: Iterable[str], page_bytes: int) -> Iterator[str]:
-    """The pages, joined again, are exactly the text."""
-    pending = bytearray()
-    for piece in pieces:
-        pending += piece.encode(errors="replace")
-        while len(pending) > page_bytes:
-            yield _take_page(pending, page_bytes)
-    while pending:
-        yield _take_page(pending, page_bytes)
+class _Cutter:
+    def __init__(self, page_bytes: int) -> None:
+        self.pending = bytearray()
+        self.has_pages = False
+        self._page_bytes = page_bytes
+        self._taken = 0
+        self._line = 1
+        # The last section with a label, and each section that is still pending, by its offset in the whole text.
+        self._labelled = Section()
+        self._starts: collections.deque[tuple[int, Section]] = collections.deque()
+
+    def begin(self, section: Section) -> None:
+        self._labelled = section if section.label is not None else self._labelled
+        self._starts.append((self._taken + len(self.pending), section))
+
+    def pages(self, keep: int) -> Iterator[Page]:
+        """Yield pages until no more than `keep` bytes are pending."""
+        while len(self.pending) > keep:
+            while len(self._starts) > 1 and self._starts[1][0] <= self._taken:
+                self._starts.popleft()
+            text = _take_page(self.pending, self._page_bytes)
+            source = text.encode()
+            page = Page(label=self._labelled.label or "", text=text, sections=[])
+            for start, section in self._starts:
+                if start < self._taken + len(source):
+                    offset = len(source[: start - self._taken].decode()) if start >= self._taken else -1
+                    page["sections"].append(
+                        (offset, section.title[:_TITLE_CHARACTERS], section.heading[:_HEADING_CHARACTERS])
+                    )
+            if self._labelled.picture is not None:
+                page["picture"] = self._labelled.picture
+            if self._labelled.has_lines:
+                page["first_line"], self._line = self._line, self._line + text.count("\n")
+            self._taken, self.has_pages = self._taken + len(source), True
+            yield page
 
 
 def _take_page(pending: bytearray, page_bytes: int) -> str:

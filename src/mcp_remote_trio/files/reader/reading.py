@@ -5,7 +5,10 @@ import json
 import os
 import re
 import sys
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import attrs
 import trio
@@ -21,8 +24,11 @@ from ...tasks import Supervisor
 from ...text import excerpt
 from ..paths import parse_path
 from ..saved_files import SavedFiles, SavedRecord
+from . import search
 from .limits import PAGE_BYTES
+from .pages import Page
 from .sandbox import UnreadableFile, run_child
+from .tool import READ_FILE_ENTRY
 
 __all__ = ["Reader", "UnreadableFile"]
 
@@ -32,6 +38,7 @@ _CHILDREN_AT_ONCE = 2
 # A file is parsed once, and its pages are kept this long for the next call.
 _KEEP_SECONDS = 120
 _KEPT_FILES = 4
+_CUT_NOTICE = "[The file goes on past the last page: it is too long to be read whole here.]"
 
 
 @attrs.frozen
@@ -43,12 +50,27 @@ class _Pages:
     offsets: "array.array[int]"
 
     def __len__(self) -> int:
-        return len(self.offsets) - 1
+        return len(self.offsets) - 2  # The last line is about the whole file.
 
-    def read(self, number: int) -> JsonObject:
+    def __iter__(self) -> Iterator[Page]:
+        return map(self.read, range(1, len(self) + 1))
+
+    def read(self, number: int) -> Any:
         start, end = self.offsets[number - 1], self.offsets[number]
-        page: JsonObject = json.loads(self.file.read(start, end - start))
-        return page
+        return json.loads(self.file.read(start, end - start))
+
+
+@attrs.frozen
+class _Reading:
+    """A file as one call asks for it. Its pages are kept under this."""
+
+    record: SavedRecord
+    member: str | None = None
+    encoding: str | None = None
+
+    @property
+    def name(self) -> str:
+        return Path(self.record.path).name + (f"/{excerpt(self.member)}" if self.member else "")
 
 
 @attrs.frozen
@@ -65,21 +87,33 @@ class Reader:
         self._page_bytes = max(100, min(PAGE_BYTES, limit // 3))
         self._picture_characters = int(limit * 0.8)
         self._children = trio.CapacityLimiter(_CHILDREN_AT_ONCE)
-        self._kept: dict[SavedRecord, _Kept] = {}
+        self._kept: dict[_Reading, _Kept] = {}
+        # Calls that ask for one file at once share one parsing.
+        self._locks = weakref.WeakValueDictionary[_Reading, trio.Lock]()
 
     async def answer(self, arguments: JsonObject, download_folder: Path) -> JsonObject:
         """It has no structured content, which Codex would show in place of a picture."""
         try:
-            number = _page_number(arguments.get("page"))
-            record = await self._find(arguments.get("path"), download_folder)
+            given = _checked(arguments)
+            number = _page_number(given.get("page"))
+            reading = _Reading(
+                await self._find(given.get("path"), download_folder), given.get("member"), given.get("encoding")
+            )
             with OpenFiles() as files:
-                return {"content": await self._read_page(record, number, files)}
+                pages = await self._pages_of(reading, files)
+                if "find" in given:
+                    return {
+                        "content": [
+                            text_block(await trio.to_thread.run_sync(_matches, reading, pages, given["find"], number))
+                        ]
+                    }
+                return {"content": await self._read_page(reading, pages, number, "as_picture" in given)}
         except FileError as error:
             return tool_error(str(error))
 
     async def picture_of(self, path: Path, max_characters: int) -> JsonObject:
-        """An image block with a copy of a saved picture."""
-        return await self._render(await self._find(str(path), path.parent), 0, max_characters)
+        """Return an image block with a copy of a saved picture."""
+        return await self._render(_Reading(await self._find(str(path), path.parent)), 0, max_characters)
 
     async def _find(self, given: Json, folder: Path) -> SavedRecord:
         if not isinstance(given, str) or not given.strip():
@@ -92,63 +126,105 @@ class Reader:
             )
         return record
 
-    async def _read_page(self, record: SavedRecord, number: int, files: OpenFiles) -> list[JsonObject]:
-        name = Path(record.path).name
-        # Also when its pages are kept: a file that has been deleted or replaced is no longer ours to show.
-        source = await trio.to_thread.run_sync(self._saved_files.open, record, files)
-        pages = await self._pages_of(record, source, files)
+    async def _read_page(self, reading: _Reading, pages: _Pages, number: int, as_picture: bool) -> list[JsonObject]:
         if number > len(pages):
-            count = "1 page" if len(pages) == 1 else f"{len(pages)} pages"
-            raise FileError(f"There is no page {number}: {name} has {count}.")
-        page = await trio.to_thread.run_sync(pages.read, number)
+            raise FileError(f"There is no page {number}: {reading.name} has {_count(len(pages), 'page')}.")
+        page, whole = await trio.to_thread.run_sync(lambda: (pages.read(number), pages.read(len(pages) + 1)))
+        labels = [page["label"], f"from line {page['first_line']}" if page.get("first_line", 1) > 1 else ""]
+        heading = f"{reading.name}, page {number} of {len(pages)}"
+        heading += f" ({', '.join(filter(None, labels))}):" if any(labels) else ":"
+        lines = [heading, *([_CUT_NOTICE] if whole["is_cut"] else [])]
+        if number == 1 and len(pages) > 1 and whole["outline"]:
+            lines.append(f"[Outline]\n{whole['outline']}[End of the outline]")
+        if as_picture and "picture" not in page:
+            raise FileError(f"`as_picture` shows a page of a PDF, and {reading.name} is none. Leave it out.")
+        if as_picture or "text" not in page:
+            return [
+                text_block("\n".join(lines)),
+                await self._render(reading, page["picture"], self._picture_characters),
+            ]
+        lines += [repeated for start, _, repeated in page["sections"] if start < 0 and repeated]
+        return [text_block("\n".join([*lines, page["text"]]))]
 
-        heading = f"{name}, page {number} of {len(pages)}"
-        if page.get("label"):
-            heading += f" ({page['label']})"
-        if "picture" in page:
-            picture = await self._render(record, page["picture"], self._picture_characters)
-            return [text_block(f"{heading}:"), picture]
-        return [text_block(f"{heading}:\n{page['text']}")]
-
-    async def _pages_of(self, record: SavedRecord, source: DiskFile, files: OpenFiles) -> _Pages:
-        kept = self._kept.get(record)
-        if kept is not None:
-            files.hold(kept.pages.file)
-            kept.lifetime.relative_deadline = _KEEP_SECONDS
-            return kept.pages
-        pages = await self._run(record, ["pages", str(self._page_bytes)], source, files)
-        if record not in self._kept:
+    async def _pages_of(self, reading: _Reading, files: OpenFiles) -> _Pages:
+        # Also when its pages are kept: a file that has been deleted or replaced is no longer ours to show.
+        source = await trio.to_thread.run_sync(self._saved_files.open, reading.record, files)
+        async with self._locks.setdefault(reading, trio.Lock()):
+            if kept := self._kept.get(reading):
+                files.hold(kept.pages.file)
+                kept.lifetime.relative_deadline = _KEEP_SECONDS
+                return kept.pages
+            pages = await self._run("pages", reading, [reading.encoding, self._page_bytes], source, files)
             if len(self._kept) >= _KEPT_FILES:
                 self._kept.pop(next(iter(self._kept))).lifetime.cancel()
-            kept = self._kept[record] = _Kept(pages, trio.move_on_at(trio.current_time() + _KEEP_SECONDS))
-            self._supervisor.start_soon(self._keep, record, kept, OpenFiles().hold(pages.file))
-        return pages
+            kept = self._kept[reading] = _Kept(pages, trio.move_on_at(trio.current_time() + _KEEP_SECONDS))
+            self._supervisor.start_soon(self._keep, reading, kept, OpenFiles().hold(pages.file))
+            return pages
 
-    async def _keep(self, record: SavedRecord, kept: _Kept, files: OpenFiles) -> None:
+    async def _keep(self, reading: _Reading, kept: _Kept, files: OpenFiles) -> None:
         with files, kept.lifetime:
             await trio.sleep_forever()
-        if self._kept.get(record) is kept:
-            del self._kept[record]
+        if self._kept.get(reading) is kept:
+            del self._kept[reading]
 
-    async def _render(self, record: SavedRecord, index: int, max_characters: int) -> JsonObject:
+    async def _render(self, reading: _Reading, index: int, max_characters: int) -> JsonObject:
         max_bytes = min(max_characters, _PICTURE_CHARACTERS) // 4 * 3
         with OpenFiles() as files:
-            source = await trio.to_thread.run_sync(self._saved_files.open, record, files)
-            pages = await self._run(record, ["picture", str(index), str(max_bytes)], source, files)
-            return await trio.to_thread.run_sync(pages.read, 1)
+            source = await trio.to_thread.run_sync(self._saved_files.open, reading.record, files)
+            pages = await self._run("picture", reading, [index, max_bytes], source, files)
+            block: JsonObject = await trio.to_thread.run_sync(pages.read, 1)
+            return block
 
-    async def _run(self, record: SavedRecord, arguments: list[str], source: DiskFile, files: OpenFiles) -> _Pages:
-        name = Path(record.path).name
+    async def _run(
+        self, command: str, reading: _Reading, rest: list[Json], source: DiskFile, files: OpenFiles
+    ) -> _Pages:
+        path = reading.record.path
         try:
             output = DiskFile(await trio.to_thread.run_sync(temporary_file), files)
         except OSError as error:
             raise FileError(f"Cannot use the temporary folder: {explain(error, 'Set TMPDIR.')}") from None
         try:
             async with self._children:
-                await run_child(arguments, source, output)
+                await run_child([command, Path(path).name, reading.member, *rest], source, output)
         except FileError as error:
-            raise type(error)(f"{name} {error} It is still saved at {record.path}.") from None
+            raise type(error)(f"{Path(path).name} {error} It is still saved at {path}.") from None
         return _Pages(output, await trio.to_thread.run_sync(_line_offsets, output))
+
+
+def _matches(reading: _Reading, pages: _Pages, phrase: str, number: int) -> str:
+    """Return one page of the matches of a phrase. It blocks."""
+    wanted = range((number - 1) * search.MATCHES_PER_PAGE, number * search.MATCHES_PER_PAGE)
+    count, shown, is_phrase = search.matches_of(phrase, pages.__iter__, wanted)
+    last_page = max(1, -(-count // search.MATCHES_PER_PAGE))
+    if number > last_page:
+        raise FileError(f"There is no page {number} of matches: they fill {_count(last_page, 'page')}.")
+    heading = f"{reading.name}: {_count(count, 'match')} for {phrase!r}{'' if is_phrase else ', in another order'}"
+    lines = [f"{heading}. This is page {number} of {last_page} of them." if last_page > 1 else f"{heading}."]
+    if not count and (scans := sum("text" not in page for page in pages)):
+        lines.append(f"{_count(scans, 'page')} could not be searched, being only pictures.")
+    if pages.read(len(pages) + 1)["is_cut"]:
+        lines.append(_CUT_NOTICE)
+    room = PAGE_BYTES // max(1, len(shown))
+    return "\n".join(lines + [match.encode()[:room].decode(errors="ignore") for match in shown])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('h') else 's'}"
+
+
+def _checked(arguments: JsonObject) -> JsonObject:
+    """Return the arguments that say something. Models fill in optional ones, and some clients send all as strings."""
+    known = READ_FILE_ENTRY["inputSchema"]["properties"]
+    for name in arguments.keys() - known.keys():
+        raise FileError(f"This tool has no argument `{excerpt(name, 40)}`. It takes {', '.join(known)}.")
+    given = {name: value for name, value in arguments.items() if value is not None and str(value).strip()}
+    if str(given.get("as_picture")).lower() in ("false", "0"):
+        del given["as_picture"]
+    for name in given.keys() & {"find", "member", "encoding"}:
+        if type(given[name]) not in (str, int, float) or len(str(given[name])) > search.MAX_CHARACTERS:
+            raise FileError(f"`{name}` takes a text of up to {search.MAX_CHARACTERS} characters.")
+        given[name] = str(given[name])
+    return given
 
 
 def _page_number(given: Json) -> int:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 
 import trio
 
@@ -21,14 +22,14 @@ class UnreadableFile(FileError):
     """It is damaged, encrypted or of an unknown kind. The text completes "The file ..."."""
 
 
-async def run_child(arguments: list[str], source: DiskFile, output: DiskFile) -> None:
+async def run_child(arguments: Sequence[object], source: DiskFile, output: DiskFile) -> None:
     """The child gets the open file as its stdin, so it can be given no other in its place."""
     env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     with trio.move_on_after(SECONDS):
         try:
             done = await trio.run_process(
-                [sys.executable, "-P", "-m", _CHILD, *arguments],
+                [sys.executable, "-P", "-m", _CHILD, json.dumps(arguments)],
                 stdin=source.fileno(),
                 stdout=output.fileno(),
                 capture_stderr=True,

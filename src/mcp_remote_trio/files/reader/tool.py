@@ -1,4 +1,4 @@
-"""The reader as the model is shown it."""
+"""The reader as the model is shown it. Every request carries this entry, so it is kept short."""
 
 from ...protocol.messages import JsonObject
 
@@ -6,20 +6,21 @@ READ_FILE_TOOL = "mcp_remote_read_file"
 
 READ_FILE_ENTRY: JsonObject = {
     "name": READ_FILE_TOOL,
-    "title": "Read a saved file",
     "description": (
-        "Read a file that one of this server's tools returned and that was saved on the user's computer: "
-        "text, PDF, Word, Excel, PowerPoint, a picture, or an archive's listing. "
-        "Gives one page, and says how many there are. It also takes a link to a file that a result held, and "
-        "downloads it. It opens no other file or URL."
+        "Read a file that this server's tools saved, or download and read a link that a result held. It opens nothing "
+        "else. Reads text, PDF, Office, mail, pictures and archives, a page at a time. In a long file, use find."
     ),
     "inputSchema": {
         "type": "object",
         "properties": {
-            "path": {"type": "string", "description": "The path or link, exactly as the result gave it."},
-            "page": {"type": "number", "minimum": 1, "default": 1},
+            "path": {"type": "string", "description": "The path or link, as the result gave it"},
+            "page": {"type": "number"},
+            "find": {"type": "string", "description": "Words to search for. page turns through the matches"},
+            "member": {"type": "string", "description": "A file in an archive, or an attachment"},
+            "as_picture": {"type": "boolean", "description": "Show that page of a PDF"},
+            "encoding": {"type": "string", "description": "If a text is garbled"},
         },
         "required": ["path"],
     },
-    "annotations": {"readOnlyHint": True, "idempotentHint": True, "destructiveHint": False, "openWorldHint": True},
+    "annotations": {"readOnlyHint": True, "openWorldHint": True},
 }

@@ -3,11 +3,13 @@
 import base64
 import io
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import IO, NamedTuple
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from .pages import Section, Unreadable
+from ... import media
+from ..pages import Section
+from . import Source, unknown_kind
 
 # Anthropic's API refuses a larger one in a conversation with many pictures.
 MAX_SIDE = 2000
@@ -24,21 +26,21 @@ Image.MAX_IMAGE_PIXELS = None
 class Picture(NamedTuple):
     image: Image.Image
     # The file that holds just this picture, if there is one.
-    source: BinaryIO | None = None
+    source: IO[bytes] | None = None
 
 
-def sections_of(source: BinaryIO, if_unknown: Unreadable) -> Iterator[Section]:
-    image = _open(source, if_unknown)
+def sections_of(source: Source, kind: str) -> Iterator[Section]:
+    image = _open(source)
     # A TIFF's frames are the pages of a scan. An animation is shown by its first.
     count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
     for index in range(count):
         yield Section(f"{image.width} by {image.height} pixels", picture=index)
 
 
-def open_picture(source: BinaryIO, index: int, if_unknown: Unreadable) -> Picture:
-    image = _open(source, if_unknown)
+def open_picture(source: Source, index: int) -> Picture:
+    image = _open(source)
     image.seek(index)
-    return Picture(image, source)
+    return Picture(image, source.stream)
 
 
 def as_image_block(picture: Picture, max_bytes: int) -> dict[str, str]:
@@ -46,12 +48,12 @@ def as_image_block(picture: Picture, max_bytes: int) -> dict[str, str]:
     return {"type": "image", "mimeType": Image.MIME[image_format], "data": base64.b64encode(data).decode()}
 
 
-def _open(source: BinaryIO, if_unknown: Unreadable) -> Image.Image:
+def _open(source: Source) -> Image.Image:
     Image.init()
     try:
-        return Image.open(source, formats=[name for name in _FORMATS if name in Image.OPEN])
+        return Image.open(source.stream, formats=[name for name in _FORMATS if name in Image.OPEN])
     except UnidentifiedImageError:
-        raise if_unknown from None
+        raise unknown_kind(media.sniff(source.head)) from None
 
 
 def _as_it_is(picture: Picture, max_bytes: int) -> tuple[bytes, str] | None:

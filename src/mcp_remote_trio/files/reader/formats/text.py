@@ -1,0 +1,102 @@
+"""Text in any encoding. A long JSON file is laid out with a record on each line, and a CSV keeps its headings."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+
+from ... import media
+from ..limits import PAGE_BYTES
+from ..pages import Section, Unreadable
+from . import HEAD_BYTES, Source
+
+_READ_SIZE = 256 * 1024
+_MAX_JSON_BYTES = 200 * 2**20
+# A larger object or list is spread over lines.
+_RECORD_BYTES = 2000
+_MAX_OUTLINE_DEPTH = 3
+# An escaped backslash, or characters beyond ASCII. Left as escapes, those could not be found.
+_ESCAPES = re.compile(rb"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
+
+
+def sections_of(source: Source, kind: str) -> Iterator[Section]:
+    encoding, label = source.encoding, ""
+    if encoding is None:
+        encoding = media.guess_encoding(_telling_bytes(source))
+        if encoding is None:
+            from . import pictures
+
+            yield from pictures.sections_of(source, kind)
+            return
+        source.stream.seek(0)
+        label = "" if encoding.startswith("utf") else f"read as {encoding}, a guess that `encoding` can correct"
+    try:
+        start = source.head.decode(encoding, "replace")
+        reader = io.TextIOWrapper(source.stream, encoding, errors="replace", newline="")
+    except LookupError:
+        raise Unreadable(
+            f"cannot be read as {encoding[:40]!r}. Give a name such as utf-8, cp1252 or shift_jis."
+        ) from None
+    if encoding.startswith("utf-8") and start.lstrip().startswith(("{", "[")) and (sections := _as_json(source)):
+        yield Section("JSON, a record to a line")
+        yield from sections
+        return
+    is_table = source.name.lower().endswith((".csv", ".tsv", ".tab"))
+    heading = start.partition("\n")[0].rstrip("\r") if is_table else ""
+    yield Section(label, iter(lambda: reader.read(_READ_SIZE), ""), heading=heading, has_lines=True)
+
+
+def _telling_bytes(source: Source) -> bytes:
+    """Return the start, and the first block that goes beyond ASCII, since only that can show an encoding."""
+    head = source.head
+    if not head.isascii() or b"\0" in head:
+        return source.stream.read(_READ_SIZE)
+    blocks = iter(lambda: source.stream.read(_READ_SIZE) + source.stream.readline(HEAD_BYTES), b"")
+    block = next((block for block in blocks if not block.isascii()), b"")
+    return head + b"".join(line for line in block.splitlines(keepends=True) if not line.isascii())
+
+
+def _as_json(source: Source) -> Iterator[Section] | None:
+    """Return None if it is short, or is not one JSON value. Numbers keep their digits, since none is parsed."""
+    import msgspec
+
+    content = source.stream.read(_MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8)
+    source.stream.seek(0)
+    try:
+        compact = msgspec.json.format(content, indent=-1) if len(content) > PAGE_BYTES else None
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    if compact is not None and b"\\u" in compact:
+        compact = _ESCAPES.sub(_unescaped, compact)
+    return None if compact is None else _json_sections(compact, "", "", "", depth=0)
+
+
+def _unescaped(found: re.Match[bytes]) -> bytes:
+    return found[0] if found[0] == b"\\\\" else str(json.loads(b'"%s"' % found[0])).encode(errors="backslashreplace")
+
+
+def _json_sections(source: bytes, before: str, after: str, path: str, depth: int) -> Iterator[Section]:
+    """Yield one value, with the key `before` it and the comma `after` it. `path` names it in the outline."""
+    import msgspec
+
+    is_list = source.startswith(b"[")
+    if len(source) <= _RECORD_BYTES or not source.startswith((b"[", b"{")):
+        yield Section(text=[f"{before}{source.decode(errors='replace')}{after}\n"], title=path)
+        return
+    members = [] if is_list else list(msgspec.json.decode(source, type=dict[str, msgspec.Raw]).items())
+    items = msgspec.json.decode(source, type=list[msgspec.Raw]) if is_list else []
+    title = f"{path or 'The list'} ({len(items):,} items)" if is_list and depth < _MAX_OUTLINE_DEPTH else path
+    opening, closing = "[]" if is_list else "{}"
+    yield Section(text=[f"{before}{opening}\n"], title=title)
+    if is_list and max(map(len, items)) <= PAGE_BYTES:  # The usual table, in one step.
+        yield Section(text=[b",\n".join(items).decode(errors="replace"), "\n"], title=title)
+        items = []
+    for index, item in enumerate(items, 1):
+        yield from _json_sections(bytes(item), "", "," * (index < len(items)), title, _MAX_OUTLINE_DEPTH)
+    for index, (key, item) in enumerate(members, 1):
+        is_listed = depth == 0 or (depth < _MAX_OUTLINE_DEPTH and len(item) > _RECORD_BYTES)
+        inner_path = f"{path}.{key}".removeprefix(".") if is_listed else path
+        spelled = json.dumps(key, ensure_ascii=False)
+        yield from _json_sections(bytes(item), f"{spelled}:", "," * (index < len(members)), inner_path, depth + 1)
+    yield Section(text=[f"{closing}{after}\n"])
