@@ -18,12 +18,12 @@ from tqdm import tqdm
 
 from . import report
 from .child import Failed
-from .entrants import OURS, PEERS
+from .entrants import MARKITDOWN, OURS, PEERS
 from .rig import Rig
 from .workloads import Turn, workloads
 
 
-def measure(rig, workload, entrants, rounds):
+def measure(rig, workload, entrants, programs, rounds):
     """Entrants take turns, round by round, after one round that is not counted."""
     root = rig.roots[workload.place]
     row = {entrant.name: {"seconds": []} for entrant in entrants}
@@ -57,7 +57,7 @@ def measure(rig, workload, entrants, rounds):
         for _ in range(min(rounds, workload.most_rounds)):
             for_each(lambda turn, entry: entry["seconds"].append(workload.once(turn)))
             for program, floor in workload.floors.items():
-                if shutil.which(program):
+                if program in programs:
                     row.setdefault(program, {"seconds": []})["seconds"].append(floor(rig, root))
         for_each(lambda turn, e: e.update(peak_mib=turn.child.memory("VmHWM"), reply_bytes=turn.child.last_reply_bytes))
     return row
@@ -82,7 +82,7 @@ def main():
     options = parser.parse_args()
 
     peers = []
-    for peer in () if options.quick or options.no_peers else PEERS:
+    for peer in () if options.quick or options.no_peers else (*PEERS, MARKITDOWN):
         print(f"Preparing {peer.name} {peer.version}", file=sys.stderr)
         if reason := peer.install():
             print(f"Skipped {peer.name}: {reason}.\n")
@@ -94,12 +94,14 @@ def main():
         chosen = [work for work in chosen if "upload host" not in work.name]
     if not shutil.which("aria2c"):
         print("Skipped aria2c: it is not installed.\n")
+    programs = {*filter(shutil.which, ("curl", "aria2c")), *(peer.name for peer in peers)}
+    bridges = [peer for peer in peers if peer is not MARKITDOWN]
     results = {}
     with Rig() as rig:
         for workload in (progress := tqdm(chosen, unit="workload")):
             progress.set_description(workload.name)
-            entrants = [OURS, *(peers if workload.with_peers else ())]
-            results[workload.name] = measure(rig, workload, entrants, 1 if options.quick else options.rounds)
+            entrants = [OURS, *(bridges if workload.with_peers else ())]
+            results[workload.name] = measure(rig, workload, entrants, programs, 1 if options.quick else options.rounds)
 
     print(report.tables(results))
     options.out.mkdir(parents=True, exist_ok=True)

@@ -19,6 +19,7 @@ class Entrant:
     version: str
     installer: str | None
     arguments: tuple[str, ...]
+    extras: str = ""
 
     @property
     def folder(self):
@@ -45,7 +46,7 @@ class Entrant:
                 ["npm", "install", "--no-audit", "--no-fund", "--no-update-notifier", "--prefix", self.folder, package]
             ]
         else:
-            package = f"{self.name}=={self.version}"
+            package = f"{self.name}{self.extras}=={self.version}"
             steps = [
                 ["uv", "venv", "--clear", "--python", sys.executable, self.folder],
                 ["uv", "pip", "install", "--compile-bytecode", "--python", self.folder, package],
@@ -61,3 +62,5 @@ PEERS = (
     Entrant("mcp-proxy", "0.13.0", "uv", (URL, "--transport", "streamablehttp", "--log-level", "ERROR")),
     Entrant("fastmcp-remote", "4.1.4", "uv", (URL, "--auth", "none", "--silent")),
 )
+# It is no bridge: the reader is timed beside it.
+MARKITDOWN = Entrant("markitdown", "0.1.10", "uv", (URL,), extras="[pdf,xlsx]")

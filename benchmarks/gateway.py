@@ -18,7 +18,7 @@ import sys
 import threading
 import time
 
-from . import content, rows
+from . import content, documents, rows
 
 CHUNK = 5 * 2**20
 BLOB = "@blob@"
@@ -74,7 +74,7 @@ def call_tool(name, arguments):
     if name == "get_upload_url":
         return twice({"upload_url": f"{arguments['scheme']}://127.0.0.1:{arguments['port']}/staged", "method": "PUT"})
     if name == "export":
-        return twice({"name": "file.pdf", "download_url": arguments["url"]})
+        return twice({"name": arguments.get("name", "file.pdf"), "download_url": arguments["url"]})
     if name.startswith("GoogleDrive_Download"):
         size, delay_ms = map(int, arguments["file_path_or_id"].split(":"))
         about = {"id": arguments["file_path_or_id"], "name": "file.pdf", "total_size_bytes": size}
@@ -148,6 +148,8 @@ def answer(method, path, body):
         return "200 OK", "application/json", [json.dumps(answer_with_extension(json.loads(body))).encode()]
     if method == "POST":
         return answer_post(path, body)
+    if path.startswith("/document/"):
+        return "200 OK", "application/octet-stream", [documents.make(path.removeprefix("/document/"))]
     if path == "/last-upload":
         uploaded = base64.b64decode(json.loads(last_upload)["params"]["arguments"]["file_content_base64"])
         return "200 OK", "text/plain", [hashlib.sha256(uploaded).hexdigest().encode()]

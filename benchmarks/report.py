@@ -7,7 +7,7 @@ from .entrants import OURS
 from .relay import BYTES_PER_SECOND, ROUND_TRIP
 
 US = OURS.name
-FLOORS = {"curl", "aria2c"}
+FLOORS = {"curl", "aria2c", "markitdown"}
 AFTER_A_PAUSE, FAR_URL = "far: a call after 1 to 60 s", "far: 240 MiB from a URL"
 CHARTED = (AFTER_A_PAUSE, FAR_URL, "20 MiB in a result", "start to first tools/list")
 
@@ -101,6 +101,7 @@ def _targets(results):
         ("One small call, SSE / best peer", 0.8, relative("one small call, SSE")),
         ("64 calls at once / best peer", 0.9, relative("64 calls at once")),
         ("Start to first tools/list / best peer", 0.45, relative("start to first tools/list")),
+        *((f"Find in {work[16:]} / markitdown", 0.1, relative(work)) for work in results if "reader: find" in work),
         ("Idle RSS / leanest peer", 0.7, leanest and idle[US] / leanest),
     ]
     rows = [

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import trustme
 
-from . import content
+from . import content, documents
 from .child import Child, Failed
-from .entrants import QUIET
+from .entrants import MARKITDOWN, QUIET
 
 
 class Rig(contextlib.ExitStack):
@@ -66,6 +66,15 @@ class Rig(contextlib.ExitStack):
         connections = ["--max-connection-per-server=6", "--split=6", "--min-split-size=1M", "--file-allocation=none"]
         quiet = ["--no-conf", "--quiet", "--enable-dht=false", f"--ca-certificate={self._trust['SSL_CERT_FILE']}"]
         return self._download(["aria2c", *quiet, *connections, f"--dir={self.folder}", "--out=floor.out", url], size)
+
+    def markitdown(self, root, name):
+        (self.folder / name).write_bytes(documents.make(name))
+        started = time.perf_counter()
+        text = subprocess.check_output(MARKITDOWN.command(self.folder / name), env=self.env, text=True)
+        seconds = time.perf_counter() - started
+        if documents.FACT not in text:
+            raise Failed("the fact is missing")
+        return seconds
 
     def _download(self, command, size):
         started = time.perf_counter()

@@ -15,11 +15,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import rows
+from . import documents, rows
 from .child import Failed
 from .entrants import OURS
 from .relay import ROUND_TRIP
-from .rig import verify, verify_and_remove
+from .rig import Rig, verify, verify_and_remove
 
 MIB = 2**20
 RAISED_CAPS = {"ARCADE_MAX_FILE_BYTES": "3 GiB", "ARCADE_MAX_DOWNLOAD_BYTES": "3 GiB"}
@@ -217,6 +217,17 @@ def small_calls_during(transfer, *arguments):
     return once
 
 
+def reading(name, arguments, turn):
+    """Read a file that has just been saved, so that no pages of it are kept."""
+    saved = turn.child.timed(turn.child.call_line("export", url=f"{turn.root}/document/{name}", name=name))[1]
+    path = saved["structuredContent"]["download_url_local_path"]
+    seconds, result = turn.child.timed(turn.child.call_line("mcp_remote_read_file", path=path, **arguments))
+    Path(path).unlink()
+    if ("1 match" if arguments else "page 1 of") not in result["content"][0]["text"]:
+        raise Failed("the reading is wrong")
+    return seconds
+
+
 def hosted(size, turn):
     _, result = turn.child.timed(turn.child.call_line("GoogleDrive_UploadFile", source_url=str(turn.rig.source(size))))
     return turn.rig.curl(result["structuredContent"]["source_url"], size)
@@ -270,6 +281,18 @@ def workloads(quick):
     for size in (1, huge):
         up, floors = timed(to_an_upload_url, size * MIB), curl_put(size * MIB)
         yield Workload(f"{size} MiB to an upload URL", up, floors=floors, env=RAISED_CAPS | TRUSTING)
+    for kind, count, unit in (
+        ("pdf", 300, "PDF pages"),
+        ("xlsx", 100_000, "rows of a workbook"),
+        ("json", 5, "MB of JSON"),
+    ):
+        for scale in (0.1,) if quick else (0.1, 1, 10):
+            name, what = f"{scale}.{kind}", f"{count * scale:,.7g} {unit}"
+            converting = {"markitdown": partial(Rig.markitdown, name=name)} if scale == 1 else {}
+            finding = partial(reading, name, {"find": documents.FACT})
+            yield Workload(f"reader: find in {what}", finding, floors=converting, most_rounds=3)
+            if scale == 1:
+                yield Workload(f"reader: page 1 of {what}", partial(reading, name, {}), most_rounds=3)
     yield Workload("small call p99 during a result", small_calls_during(in_result, inline * MIB))
     yield Workload("small call p99 during an upload", small_calls_during(upload, inline * MIB))
     yield Workload("small call p99 during chunks", small_calls_during(in_chunks, large * MIB, 0))

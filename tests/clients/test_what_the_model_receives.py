@@ -2,10 +2,13 @@
 
 import base64
 import io
+import json
 import re
 
 import pytest
 from PIL import Image
+
+from benchmarks import documents
 
 from ..support import samples
 from ..support.samples import b64
@@ -61,6 +64,16 @@ async def test_the_model_receives_the_words_of_each_file_and_sees_each_picture(w
 async def test_opencode_is_run_with_no_file_tools_of_its_own(world, converse):
     model = await converse(await world.gateway())
     assert [tool["name"] for tool in model.offered] == ["work_echo", "work_mcp_remote_read_file"]
+
+
+@pytest.mark.parametrize("app", ["opencode"], indirect=True)
+@pytest.mark.parametrize("name", ["1.pdf", "1.xlsx", "1.json"])
+async def test_a_model_with_no_file_tools_finds_a_fact_in_a_long_file_with_one_call(world, converse, name):
+    gateway = await world.gateway()
+    gateway.add_tool("download", lambda call: {"name": name, "content_base64": b64(documents.make(name))})
+    model = await converse(gateway, ("download", {}), ("mcp_remote_read_file", {"path": name, "find": "ZEPHYR"}))
+    assert documents.FACT in model.conversation
+    assert len(model.conversation) - len(json.dumps(model.turns[1])) < 16_000
 
 
 async def test_a_file_goes_up_by_a_relative_path_and_a_programs_settings_do_not(world, converse, project):

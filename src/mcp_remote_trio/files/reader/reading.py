@@ -1,7 +1,6 @@
 """Answers the reader's calls, and makes smaller copies of pictures."""
 
 import array
-import json
 import os
 import re
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import msgspec
 import trio
 
 from ...blobs.disk import BLOCK_BYTES, DiskFile
@@ -57,7 +57,7 @@ class _Pages:
 
     def read(self, number: int) -> Any:
         start, end = self.offsets[number - 1], self.offsets[number]
-        return json.loads(self.file.read(start, end - start))
+        return msgspec.json.decode(self.file.read(start, end - start))
 
 
 @attrs.frozen

@@ -1,6 +1,7 @@
 """Text in any encoding. A long JSON file is laid out with a record on each line, and a CSV keeps its headings."""
 
 import codecs
+import functools
 import io
 import json
 import re
@@ -17,7 +18,7 @@ _MAX_JSON_BYTES = 200 * 2**20
 _RECORD_BYTES = 2000
 _MAX_OUTLINE_DEPTH = 3
 # An escaped backslash, or characters beyond ASCII. Left as escapes, those could not be found.
-_ESCAPES = re.compile(rb"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
+_ESCAPES = re.compile(rb"\\(?:\\|u(?!00[0-7])....(?:\\u[dD][c-fC-F]..)?)")
 
 
 def sections_of(source: Source, kind: str) -> Iterator[Section]:
@@ -67,13 +68,14 @@ def _as_json(source: Source) -> Iterator[Section] | None:
         compact = msgspec.json.format(content, indent=-1) if len(content) > PAGE_BYTES else None
     except (msgspec.DecodeError, RecursionError):
         return None
-    if compact is not None and b"\\u" in compact:
-        compact = _ESCAPES.sub(_unescaped, compact)
+    if compact is not None:
+        compact = _ESCAPES.sub(lambda found: _unescaped(found[0]), compact)
     return None if compact is None else _json_sections(compact, "", "", "", depth=0)
 
 
-def _unescaped(found: re.Match[bytes]) -> bytes:
-    return found[0] if found[0] == b"\\\\" else str(json.loads(b'"%s"' % found[0])).encode(errors="backslashreplace")
+@functools.cache
+def _unescaped(escape: bytes) -> bytes:
+    return escape if escape == b"\\\\" else str(json.loads(b'"%s"' % escape)).encode(errors="backslashreplace")
 
 
 def _json_sections(source: bytes, before: str, after: str, path: str, depth: int) -> Iterator[Section]:

@@ -7,10 +7,10 @@ comments and so on. For XLSX that is read from the XML. For the other formats, a
 import contextlib
 import csv
 import datetime
+import html
 import io
 import itertools
 import re
-import xml.sax.saxutils
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -183,7 +183,7 @@ class _Xlsx:
             self._apply_styles(sheet, block)
             for found in _NEVER_CALCULATED.finditer(block) if b"f>" in block else ():
                 cell = block[block.rfind(b' r="', 0, found.start()) :][4:20].decode(errors="replace")
-                formula = xml.sax.saxutils.unescape(found[1].decode(), {"&quot;": '"'})
+                formula = html.unescape(found[1].decode())
                 if _CELL_NAME.match(cell):  # A workbook that a program wrote has no values yet.
                     sheet.change(*_indexes_of(cell), lambda value, formula=formula: value or f"={formula}")  # type: ignore[misc]
             for found in _HIDDEN.finditer(block):
