@@ -10,6 +10,7 @@ import collections
 import contextlib
 import hashlib
 import itertools
+import json
 import os
 import random
 import re
@@ -30,8 +31,11 @@ from tests.support.world import World
 TRANSPORTS = ("json", "sse", "legacy", "ws")
 ERAS = ("handshake", "stateless")
 # How often each kind of call is made.
-KINDS = {"echo": 12, "question": 2, "upload": 2, "embedded": 2, "url": 1, "chunks": 1}
-TOOLS = {"url": "export", "chunks": "GoogleDrive_DownloadFile"}
+KINDS = {"echo": 12, "question": 2, "upload": 2, "embedded": 2, "url": 1, "chunks": 1, "slow": 0.3, "late": 0.3}
+# The bridge is told that the client waits so long. A slow tool and a late download take longer.
+CLIENT_SECONDS = 3
+TOOLS = {"url": "export", "late": "export_slowly", "chunks": "GoogleDrive_DownloadFile"}
+WAITING = re.compile(r'{"id": "\w+"}')
 CONTENT = b"%PDF-1.7\n" + random.Random(0).randbytes(1_500_000)
 CHUNK_BYTES = 400_000
 WARM_UP_SECONDS = 300
@@ -79,6 +83,8 @@ class Lane:
             "upload": lambda arguments: {"got": hashlib.sha256(base64.b64decode(arguments["file_base64"])).hexdigest()},
             "embedded": lambda arguments: {"content": b64(CONTENT)},
             "export": lambda arguments: {"download_url": f"{self.authority.root}/file"},
+            "export_slowly": lambda arguments: {"download_url": f"{self.authority.root}/file?slowly=1"},
+            "slow": lambda arguments: {},
             TOOLS["chunks"]: lambda arguments: notice | {"recommended_chunk_size": CHUNK_BYTES},
         }
         self.gateway.listed.clear()
@@ -87,12 +93,16 @@ class Lane:
         self.gateway.add_tool("question", self._question)
         self.gateway.add_tool(TOOLS["chunks"] + "Chunk", self._chunk)
         serve_oauth = self.authority.handle
-        self.authority.handle = lambda e: e.reply(200, CONTENT) if e.path == "/file" else serve_oauth(e)
+        self.authority.handle = lambda e: self._serve_file(e) if e.path == "/file" else serve_oauth(e)
+
+    async def _serve_file(self, exchange):
+        await trio.sleep(CLIENT_SECONDS if exchange.query else 0)
+        await exchange.reply(200, CONTENT)
 
     async def _run(self, call, payload):
         ticket = call.arguments["ticket"]
         self.runs[ticket] += 1
-        await trio.sleep(self.rng.uniform(0, 0.02))
+        await trio.sleep(CLIENT_SECONDS if call.params["name"] == "slow" else self.rng.uniform(0, 0.02))
         if self.is_faulty and self.rng.random() < 0.02:  # The tool has run, and its reply is lost.
             self.counts["cuts"] += 1
             self.gateway.drop_connections()
@@ -128,7 +138,7 @@ class Lane:
             await trio.sleep(self.rng.uniform(0, 0.4))
 
     async def call(self, kind, is_cancelled=False, may_fail=True):
-        client, ticket = self.client, next(self.tickets)
+        client, ticket, has_succeeded = self.client, next(self.tickets), True
         arguments = {"ticket": ticket} | ({"file_path": str(self.source)} if kind == "upload" else {})
         params = {"name": TOOLS.get(kind, kind), "arguments": arguments}
         request_id = await client.begin("tools/call", **params)
@@ -138,16 +148,35 @@ class Lane:
             self.counts["cancelled"] += 1
             return
         reply = await client.reply_to(request_id)
-        while reply.get("result", {}).get("resultType") == "input_required":
+        while (result := reply.get("result", {})).get("resultType") == "input_required" or WAITING.search(str(result)):
+            if result.get("resultType") != "input_required":
+                self.counts["waits"] += 1
+                params = {"name": "mcp_remote_wait", "arguments": json.loads(WAITING.search(str(result))[0])}
+                reply = await client.reply_to(await client.begin("tools/call", **params))
+                continue
             if self._walks_away_from(reply["result"]["inputRequests"].values()):
                 self.counts["abandoned"] += 1
                 return
             answers = dict.fromkeys(reply["result"]["inputRequests"], client.answer(None))
             retry = {"inputResponses": answers, "requestState": reply["result"]["requestState"]}
             reply = await client.reply_to(await client.begin("tools/call", **params | retry))
-        has_succeeded = self._check(kind, ticket, reply)
+        if "is still downloading" in str(result):
+            self.counts["promised"] += 1
+            has_succeeded = await self._wait_for_file(
+                Path(
+                    result["structuredContent"].get("download_url_local_path") or result["structuredContent"]["content"]
+                )
+            )
+        has_succeeded = has_succeeded and self._check(kind, ticket, reply)
         assert has_succeeded or may_fail, f"A call failed with no fault to explain it: {reply}"
         self.counts[kind if has_succeeded else "failed"] += 1
+
+    async def _wait_for_file(self, path):
+        """Return whether a promised file came."""
+        params = {"name": "mcp_remote_read_file", "arguments": {"path": str(path)}}
+        while "still downloading" in str(await self.client.reply_to(await self.client.begin("tools/call", **params))):
+            pass
+        return path.exists()
 
     def _walks_away_from(self, questions):
         """A stateless client need not answer. But on a pipe the gateway's question may be another call's."""
@@ -170,7 +199,7 @@ class Lane:
         assert self.runs[ticket] == 1, f"Call {ticket} ran {self.runs[ticket]} times"
         if kind == "upload":
             assert payload["got"] == hashlib.sha256(CONTENT).hexdigest()
-        elif kind in ("embedded", "url", "chunks"):
+        elif kind in ("embedded", "url", "late", "chunks"):
             saved = Path(payload.get("download_url_local_path") or payload["content"])
             assert saved.read_bytes() == CONTENT, f"{saved} has the wrong bytes"
             saved.unlink()
@@ -307,6 +336,7 @@ async def soak(seconds, seed, folder):
                 (home := folder / str(number) / "home").mkdir(parents=True)
                 world = World(home, servers)
                 world.env |= {"SSL_CERT_FILE": trust, "MCP_REMOTE_DOWNLOAD_HOSTS": "127.0.0.1"}
+                world.env["MCP_REMOTE_CLIENT_CALL_SECONDS"] = str(CLIENT_SECONDS)
                 # Each transport meets both eras of gateway, and all four pairings occur.
                 lanes.append(Lane(world, transport, era, ERAS[(number // 2 + seed) % 2], seed))
             async with trio.open_nursery() as running:

@@ -11,6 +11,7 @@ import gc
 import json
 import logging
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -34,7 +35,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 # Large enough to be spooled.
 PIECE = 210_000
 CONTENT = b"%PDF-1.4\n" + random.Random(0).randbytes(3 * PIECE - 9)
-KINDS = ["call", "question", "upload", "embedded", "url", "chunks", "pages"]
+KINDS = ["call", "question", "upload", "embedded", "url", "chunks", "pages", "kept", "late"]
+# For the last two, whose tool or whose download outlasts it.
+CLIENT_SECONDS = 0.03
 # The client's era, the gateway's, and the transport.
 SETUPS = [
     ("handshake", "handshake", "json"),
@@ -44,8 +47,8 @@ SETUPS = [
     ("stateless", "stateless", "ws"),
 ]
 FAULTS = [None, "error", "cut"]
-# A stateless client's call runs in a task of this name, which spans its rounds.
-OPEN_CALL = "OpenCalls._run"
+# The tasks of a call that may outlive its request: across a stateless client's rounds, or to finish late.
+LASTING = ("OpenCalls._run", "KeptCalls._run", "RunningDownloads._run")
 
 
 def b64(content):
@@ -55,13 +58,14 @@ def b64(content):
 class Scenario:
     """The gateway's tools. The fault strikes at the last thing that each kind of call needs."""
 
-    def __init__(self, gateway):
-        self.gateway, self.fault = gateway, None
+    def __init__(self, gateway, delay):
+        self.gateway, self.fault, self.delay = gateway, None, delay
         self.file_host = Server(self._serve_file)
         notice = {"id": "i", "name": "a.pdf", "requires_chunked_download": True, "total_size_bytes": len(CONTENT)}
         tools = {
             "call": lambda call: self._strike({}),
             "question": self._question,
+            "kept": self._slow,
             "upload": lambda call: self._strike({}),
             "embedded": lambda call: self._strike({"filename": "a.pdf", "content": b64(CONTENT)}),
             "export": lambda call: {"download_url": f"{self.file_host.root}/a.pdf"},
@@ -85,6 +89,10 @@ class Scenario:
         await call.ask("roots/list", {})
         return await self._strike({})
 
+    async def _slow(self, call):
+        await trio.sleep(1.5 * CLIENT_SECONDS)
+        return await self._strike({})
+
     def _chunk(self, call):
         start = call.arguments["start_byte"]
         chunk = {"chunk_start_byte": start, "content": b64(CONTENT[start : start + PIECE])}
@@ -99,6 +107,7 @@ class Scenario:
     async def _serve_file(self, exchange):
         await exchange.start(500 if self.fault == "error" else 200, {"Content-Length": str(len(CONTENT))})
         await exchange.write(CONTENT[:-1])
+        await trio.sleep(self.delay)
         if self.fault != "cut":
             await exchange.write(CONTENT[-1:])
             await exchange.end()
@@ -123,19 +132,21 @@ class Edge(trio.abc.Instrument):
 
     def owns(self, task):
         while task.parent_nursery is not None:
-            if task.parent_nursery is self.supervisor._nursery or OPEN_CALL in task.name:
+            if task.parent_nursery is self.supervisor._nursery or task.name.endswith(LASTING):
                 return True
             task = task.parent_nursery.parent_task
         return False
 
     @property
     def is_busy(self):
-        return bool(self.supervisor._nursery.child_tasks) or any(OPEN_CALL in name for name in bridge_tasks())
+        return bool(self.supervisor._nursery.child_tasks) or any(name.endswith(LASTING) for name in bridge_tasks())
 
     async def _receive(self, message):
         assert encode(message).size < 10_000
         if message.get("result", {}).get("resultType") == "input_required":
             self.supervisor.start_soon(self._retry, message["result"])
+        elif found := re.search(r'{"id": "\w+"}', str(message.get("result"))):
+            self.supervisor.start_soon(self._collect, json.loads(found[0]))
         elif "method" not in message:
             self.replies.setdefault(message["id"], []).append(message)
         elif "id" in message:
@@ -147,6 +158,12 @@ class Edge(trio.abc.Instrument):
         if self._params is not None:
             answers = {key: {"roots": []} for key in result["inputRequests"]}
             await self.begin("tools/call", **self._params, inputResponses=answers, requestState=result["requestState"])
+
+    async def _collect(self, arguments):
+        for _ in range(2):
+            await trio.lowlevel.checkpoint()
+        if self._params is not None:
+            await self.begin("tools/call", name="mcp_remote_wait", arguments=arguments)
 
     async def send(self, **message):
         with MessageBuffer(2**20) as line:
@@ -216,12 +233,17 @@ async def test_a_cancellation_at_any_step_leaves_nothing(
     monkeypatch.setattr("mcp_remote_trio.bridge.GATEWAY_IDLE_SECONDS", 0.2)
     monkeypatch.setattr("mcp_remote_trio.timing.Backoff.next", lambda self: 0.01)
     gateway = await world.gateway(era, transport)
-    scenario, rng = Scenario(gateway), random.Random(kind)
+    scenario, rng = Scenario(gateway, 2 * CLIENT_SECONDS * (kind == "late")), random.Random(kind)
     await scenario.file_host.start(world.nursery)
-    tool = {"url": "export", "chunks": test_chunks.DOWNLOAD, "pages": test_chunks.PAGED}.get(kind, kind)
+    tool = {"url": "export", "late": "export", "chunks": test_chunks.DOWNLOAD, "pages": test_chunks.PAGED}.get(
+        kind, kind
+    )
     arguments = {"file_path": str(world.file("up.pdf", CONTENT))} if kind == "upload" else {}
 
-    async with bridge_to(gateway, download_hosts=("127.0.0.1",)) as host, open_supervisor() as supervisor:
+    monkeypatch.setattr("mcp_remote_trio.files.calls._LEAST_SECONDS", 0)
+    env = {"client_call_seconds": CLIENT_SECONDS if kind in ("kept", "late") else None}
+
+    async with bridge_to(gateway, download_hosts=("127.0.0.1",), **env) as host, open_supervisor() as supervisor:
         edge = Edge(host.peer, supervisor, client_era)
         await edge.open()
 
@@ -253,7 +275,7 @@ async def test_a_cancellation_at_any_step_leaves_nothing(
         trio.lowlevel.remove_instrument(edge)
 
         assert steps > 3
-        assert bool(scenario.file_host.seen) == (kind == "url")
+        assert bool(scenario.file_host.seen) == (tool == "export")
         await eventually(lambda: is_listening() and collections.Counter(bridge_tasks()) <= idle_tasks)
         await eventually(lambda: not any(str(world.home.parent) in name for name in descriptors()))
         await eventually(lambda: len(descriptors()) <= idle_descriptors)

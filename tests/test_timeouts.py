@@ -8,7 +8,7 @@ import pytest
 import trio
 import trio.testing
 
-from mcp_remote_trio.auth.sign_in_gate import SIGN_IN_TOOL
+from mcp_remote_trio.client_limits.holding import SIGN_IN_TOOL
 from mcp_remote_trio.errors import BridgeError
 from mcp_remote_trio.net.urls import Url
 from mcp_remote_trio.protocol.messages import Notification
@@ -87,7 +87,7 @@ async def test_requests_are_held_for_a_sign_in_and_then_answered_with_the_link(w
         assert stand_in["name"] == SIGN_IN_TOOL
         assert "reconnect" in stand_in["description"]
         assert await host.begin("prompts/list").get() == {"prompts": []}
-        assert "did not run" in text_of(await held(45, host.call("echo")))
+        assert "did not run" in text_of(await held(50, host.call("echo")))
 
         link = next(word for word in stand_in["description"].split() if "/authorize" in word)
         await fetch(link)

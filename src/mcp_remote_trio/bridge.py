@@ -1,6 +1,6 @@
 """The one place that stacks the layers.
 
-    client ⇄ stdio → client era → sign-in gate → tool filter → files → catalog → negotiation → gateway era
+    client ⇄ stdio → client era → client limits → tool filter → files → catalog → negotiation → gateway era
         → transport ⇄ gateway
 
 Each layer is a `Peer` that forwards what it has no reason to change.
@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING
 import attrs
 
 from .auth.credentials import Credentials
-from .auth.last_opening import LastOpening
 from .auth.person import Person, PersonBehindClient
 from .auth.shared_sign_in import SharedSignIn
-from .auth.sign_in_gate import FollowUpGate, SignInGate
+from .client_limits.holding import FollowUpGate, Holding
+from .client_limits.slow_calls import Heartbeats, KeptCalls
+from .client_limits.tool_lists import ToolLists
 from .eras.client_era import ClientEra
 from .eras.gateway_era import GatewayEra
 from .eras.input_rounds import InputRounds
@@ -47,7 +48,7 @@ if TYPE_CHECKING:
 class Bridge:
     """The top of the stack, and the parts of it that the terminal commands report on."""
 
-    peer: Peer
+    peer: ClientEra
     gateway: GatewayClient
     transport: ChosenTransport
     gateway_era: GatewayEra
@@ -97,13 +98,13 @@ async def open_bridge(
         peer: Peer = files
         if settings.filters_tools:
             peer = ToolFilter(peer, settings, dispatchers, READ_FILE_TOOL)
-        if sign_in is not None:
-            last_opening = LastOpening(env.state_dir, credentials.authorizer.account)
-            peer = SignInGate(peer, settings, sign_in, last_opening, auth_tasks)
-        peer = ClientEra(peer, gateway_era, await enter(open_supervisor()))
+        peer = Holding(peer, credentials, sign_in, await enter(open_supervisor()))
+        slow_calls = await enter(open_supervisor())
+        peer = Heartbeats(KeptCalls(ToolLists(peer), catalog.remembered, slow_calls), slow_calls)
+        peer = ClientEra(peer, gateway_era, env, await enter(open_supervisor()))
         yield Bridge(peer, gateway, transport, gateway_era, files, dispatchers)
 
 
 async def serve(settings: Settings) -> None:
     async with open_bridge(settings, PersonBehindClient(settings)) as bridge:
-        await serve_stdio(bridge.peer, settings.env.max_message_bytes)
+        await serve_stdio(bridge.peer, settings.env.max_message_bytes, lambda: bridge.peer.limits.max_line_bytes)

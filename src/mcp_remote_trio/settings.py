@@ -14,9 +14,8 @@ from .errors import ConfigError
 from .net.proxies import host_matches
 from .net.tls import ClientCertificate
 from .net.urls import Url
-from .text import excerpt
+from .text import MIB, excerpt
 
-MIB = 2**20
 SECRET_VARIABLES = ("ARCADE_API_KEY", "ARCADE_TOKEN", "MCP_REMOTE_CLIENT_SECRET", "MCP_REMOTE_IDP_CLIENT_SECRET")
 _SLUG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*")
 _SIZE = re.compile(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b|bytes?)?", re.I | re.A)
@@ -41,10 +40,10 @@ def _size(text: str) -> int:
     raise ValueError("use a number of bytes above 0, or a size such as 25 MB or 1.5 GiB")
 
 
-def _whole_number(highest: int) -> Callable[[str], int]:
+def _whole_number(highest: int, lowest: int = 1) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        if not (text.isascii() and text.isdigit() and 1 <= int(text) <= highest):
-            raise ValueError(f"use a whole number from 1 to {highest}")
+        if not (text.isascii() and text.isdigit() and lowest <= int(text) <= highest):
+            raise ValueError(f"use a whole number from {lowest} to {highest}")
         return int(text)
 
     return parse
@@ -128,6 +127,7 @@ class Environment:
     callback_port: int | None = _from("ARCADE_OAUTH_CALLBACK_PORT", _whole_number(65535), None)
     login_seconds: int = _from("ARCADE_LOGIN_TIMEOUT_SECONDS", _whole_number(86400), "600")
     client_start_seconds: int | None = _from("MCP_REMOTE_CLIENT_START_SECONDS", _whole_number(86400), None)
+    client_call_seconds: int | None = _from("MCP_REMOTE_CLIENT_CALL_SECONDS", _whole_number(86400, lowest=0), None)
     state_dir: Path = _from("ARCADE_MCP_REMOTE_DIR", absolute_path, "~/.arcade/mcp-remote")
     use_keychain: bool = _from("ARCADE_USE_KEYCHAIN", _switch, "on" if sys.platform == "darwin" else "off")
     client_secret: str | None = _from("MCP_REMOTE_CLIENT_SECRET", str, None, quotable=False)

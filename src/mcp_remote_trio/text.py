@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+MIB = 2**20
+
 T = TypeVar("T")
 
 _WORD = re.compile(r"[A-Z]?[a-z]+[0-9]*|[A-Z]+[0-9]*(?![a-z])|[0-9]+")

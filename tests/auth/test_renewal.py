@@ -8,9 +8,10 @@ import pytest
 import trio
 import trio.testing
 
-from mcp_remote_trio.auth import patience, store
+from mcp_remote_trio.auth import store
 from mcp_remote_trio.auth.probation import Probation
 from mcp_remote_trio.errors import AuthError
+from mcp_remote_trio.protocol.clients import ClientLimits
 
 from ..support.client import eventually
 from ..support.in_process import bridge_to
@@ -95,7 +96,7 @@ async def test_a_clock_that_is_set_back_does_not_revive_a_spent_token(gateway, a
 
 
 async def test_a_step_up_does_not_lose_tokens_that_are_not_saved_yet(gateway, authority, signed_in, disk, monkeypatch):
-    monkeypatch.setattr(patience, "SHORT", patience.Patience(call=3.5))
+    monkeypatch.setattr("mcp_remote_trio.protocol.clients.UNKNOWN_CLIENT", ClientLimits(call_seconds=5))
     async with bridge_to(gateway) as host:
         disk.is_full = True
         authority.access.clear()

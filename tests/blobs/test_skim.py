@@ -32,9 +32,10 @@ def test_what_is_skimmed_is_valid_and_goes_out_the_same_on_one_line():
     kept = 0
     for rng in cases(4000):
         text = awkward_text(rng) + rng.choice(["", "\u2028", "é\x85", "😀, 😀"])
+        schema = {"type": "object", "default": random_json(rng)}
         results = {
             "tools/call": {"content": [{"type": "text", "text": text}], "structuredContent": {"a": random_json(rng)}},
-            "tools/list": {"tools": [{"name": text, "inputSchema": random_json(rng)}, {}], "nextCursor": text},
+            "tools/list": {"tools": [{"name": "a", "inputSchema": schema, "x": text}], "nextCursor": text},
         }
         method = rng.choice(list(results))
         spelled = json.dumps(reply(results[method]), ensure_ascii=rng.random() < 0.3, indent=rng.choice([None, 1]))

@@ -34,7 +34,7 @@ def converse(world, app, project):
         installed = await world.run("install", client, gateway.url, "--name", "work", **secrets)
         assert installed.returncode == 0, installed.stderr
         env = world.env | env | secrets | {"DO_NOT_TRACK": "1", "PWD": str(project)}
-        with trio.fail_after(140):
+        with trio.fail_after(240):
             output = {"capture_stdout": True, "stderr": subprocess.STDOUT}
             done = await trio.run_process(command, env=env, cwd=project, check=False, **output)
         assert not model.steps, done.stdout.decode()

@@ -94,7 +94,7 @@ APIS = {
 
 
 class ScriptedModel(Server):
-    """Each step is the end of a tool's name, and its arguments."""
+    """Each step is the end of a tool's name, and its arguments or a function that finds them in the conversation."""
 
     def __init__(self, steps):
         super().__init__()
@@ -128,7 +128,8 @@ class ScriptedModel(Server):
         """A step whose tool is never offered stays in `steps`."""
         for tool in self.offered:
             if self.steps and tool["name"].endswith(self.steps[0][0]):
-                return tool, self.steps.pop(0)[1]
+                arguments = self.steps.pop(0)[1]
+                return tool, arguments(self.conversation) if callable(arguments) else arguments
         return self._pastime() if self.steps and len(self.turns) < MOST_TURNS else (None, None)
 
     def _pastime(self):

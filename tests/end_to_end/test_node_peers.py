@@ -44,6 +44,19 @@ async def test_the_official_typescript_client_moves_a_file_each_way(world, major
     assert Path(json.loads(done.stdout)["structuredContent"]["content_base64"]).read_bytes() == source.read_bytes()
 
 
+async def test_the_official_typescript_client_collects_a_call_of_150_seconds(world):
+    async def slow(call):
+        await trio.sleep(150)
+        return {"answer": 42}
+
+    gateway = await world.gateway()
+    gateway.add_tool("slow", slow, outputSchema={"type": "object", "required": ["answer"]})
+    command = [NODE, TESTS / "peers/node_waiting_client.cjs", BRIDGE, gateway.url]
+    done = await trio.run_process(command, env=world.env | {"PEERS_DIR": os.environ["PEERS_DIR"]}, capture_stdout=True)
+    assert [result.get("structuredContent") for result in json.loads(done.stdout)] == [None, None, {"answer": 42}]
+    assert len(gateway.calls("slow")) == 1
+
+
 async def test_the_official_pdf_viewer_gets_its_bytes(world):
     document = world.file("paper.pdf", samples.pdf("A page") + b"%" + b"padding " * 40_000)
     root, _ = await world.peer("node_servers.cjs", "pdf", document, runner=NODE)

@@ -14,7 +14,10 @@ from ..support.samples import b64
 TABLE = rows.table(800_000)
 PDF = samples.pdf("Words")
 ERAS = ["handshake", "stateless"]
-FILLER = [{"name": f"Kit_Tool{n}", "description": "Does a thing. " * 30, "inputSchema": {}} for n in range(800)]
+FILLER = [
+    {"name": f"Kit_Tool{n}", "description": "Does a thing. " * 30, "inputSchema": {"type": "object"}}
+    for n in range(800)
+]
 
 
 @pytest.mark.parametrize("transport", ["json", "sse", "ws"])
@@ -39,7 +42,7 @@ async def test_rows_over_the_limit_are_saved_whole_and_their_start_is_shown(worl
     gateway = await world.gateway()
     gateway.add_tool("get_orders", lambda call: TABLE)
     result = await (await world.connect(gateway, MCP_REMOTE_MAX_RESULT_BYTES="100 KiB")).call("get_orders")
-    assert json.loads(world.saved()["get_orders-result.json"]) == arcade_result(TABLE)
+    assert json.loads(world.copies()["get_orders-result.json"]) == TABLE
     assert json.dumps(TABLE)[:1000] in text_of(result)
 
 
@@ -92,7 +95,7 @@ async def test_codex_gets_no_line_that_would_end_its_connection(world, era):
     client = await world.start(gateway.url, era=era)
     client.identity = {"name": "codex-mcp-client", "version": "1"}
     await client.open()
-    assert "rows-result.json" in text_of(await client.call("rows"))
+    assert "rows-result.txt" in text_of(await client.call("rows"))
     assert "over the limit" in (await client.error("resources/read", uri="x://a"))["message"]
     assert max(map(len, client.lines)) < 8 * 2**20
     assert text_of(await (await world.connect(gateway, era=era)).call("rows")) == text

@@ -7,7 +7,8 @@ import trio.testing
 
 from mcp_remote_trio.errors import FileError
 from mcp_remote_trio.files.downloads.folder import DownloadFolder
-from mcp_remote_trio.files.downloads.pipeline import Piece, receive_file
+from mcp_remote_trio.files.downloads.names import FileInfo
+from mcp_remote_trio.files.downloads.pipeline import Arrival, Piece, receive_file
 from mcp_remote_trio.files.progress import Progress
 from mcp_remote_trio.files.saved_files import SavedFiles
 
@@ -27,7 +28,7 @@ async def test_a_failure_while_the_writer_is_busy_and_then_a_cancellation_end_on
 
     folder = DownloadFolder(tmp_path / "out", SavedFiles(tmp_path))
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(receive_file, folder, 100, fetch, "a", Progress(None, None))
+        nursery.start_soon(receive_file, folder, 100, fetch, "a", Progress(None, None), Arrival(FileInfo()))
         await trio.to_thread.run_sync(writing.wait)
         await trio.testing.wait_all_tasks_blocked(0.05)
         nursery.cancel_scope.cancel()

@@ -10,6 +10,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from ..support import samples
 from ..support.client import eventually, payload_of, text_of
 from ..support.gateway import arcade_result
 from ..support.platforms import needs_symlinks
@@ -133,7 +134,7 @@ async def test_prose_around_a_data_uri_survives(world, size):
 
 
 async def test_native_blocks(world):
-    small, large = sample("png", 1000), sample("png", 1_200_000)
+    small, large = samples.picture(9, 9), sample("png", 1_200_000)
     blocks = [{"type": "image", "mimeType": "image/png", "data": b64(content)} for content in (small, large)]
     blocks.append({"type": "resource", "resource": {"uri": "x://y/a%20b.txt", "blob": b64(b"hi")}})
     result = await result_of(world, {"content": blocks}, raw=True)
@@ -219,10 +220,10 @@ async def test_materializing_can_be_turned_off_or_sent_elsewhere(world):
 async def test_a_result_that_would_disconnect_the_client_is_saved_whole(world):
     payload = {"rows": "a row of words\n" * 300_000, "cursor": "QUJD" * 300_000}
     result = await result_of(world, payload)
-    [path] = world.downloads.iterdir()
+    [path] = world.downloads.glob("temporary-copies/*")
     assert "did run" in text_of(result)
     assert str(path) in text_of(result)
-    assert json.loads(path.read_text()) == arcade_result(payload)
+    assert json.loads(path.read_text()) == payload
 
 
 @pytest.mark.parametrize("ids", [(1, 2), ([1], [2])], ids=str)

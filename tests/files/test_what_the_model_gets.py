@@ -99,9 +99,10 @@ async def test_a_description_that_promises_base64_says_what_really_comes(world, 
     assert ("you get its path" in shown) == is_corrected
 
 
-async def test_a_small_image_block_passes_untouched(world):
-    sent = {"content": [image_block(PNG)]}
-    assert await result_of(world, sent, raw=True) == sent
+async def test_a_small_image_block_passes_untouched_and_its_copy_is_named(world):
+    shown, note = (await result_of(world, {"content": [image_block(PNG)]}, raw=True))["content"]
+    assert (shown, world.copies()) == (image_block(PNG), {"tool.png": PNG})
+    assert note["text"].endswith(str(world.downloads / "temporary-copies/tool.png"))
 
 
 async def test_a_small_embedded_picture_is_saved_and_stays(world):
@@ -154,8 +155,8 @@ async def test_a_result_over_the_limit_gives_its_start_and_the_rest_can_be_read(
     assert '"row 100"' in text_of(result)
     assert result.get("isError", False) == is_error
     assert ("structuredContent" in result) != is_error
-    [path] = world.downloads.iterdir()
-    assert json.loads(path.read_text()) == arcade_result(payload)
+    [path] = world.downloads.glob("temporary-copies/*")
+    assert json.loads(path.read_text()) == payload
     assert "row 1500" in text_of(await client.call("mcp_remote_read_file", path=str(path), page=3))
 
 

@@ -24,6 +24,7 @@ class Host:
     bridge: object
     supervisor: object
     notes: list = attrs.field(factory=list)
+    progress: list = attrs.field(factory=list)
     questions: list = attrs.field(factory=list)
 
     @property
@@ -32,6 +33,7 @@ class Host:
 
     async def notify(self, note):
         self.notes.append(note.method)
+        self.progress += [note.params] if note.method == "notifications/progress" else []
 
     def begin(self, method, **params):
         reply = Promise()

@@ -67,7 +67,10 @@ class World:
         return await fetch(self.tabs[tab])
 
     def saved(self):
-        return {path.name: path.read_bytes() for path in self.downloads.glob("*")}
+        return {path.name: path.read_bytes() for path in self.downloads.glob("*") if path.is_file()}
+
+    def copies(self):
+        return {path.name: path.read_bytes() for path in self.downloads.glob("temporary-copies/*")}
 
     def file(self, name, content=b"some content"):
         path = self.home / name
@@ -93,8 +96,10 @@ class World:
         self._clients.append(client)
         return client
 
-    async def connect(self, gateway, *options, era="handshake", **env):
-        return await (await self.start(gateway.url, *options, era=era, **env)).open()
+    async def connect(self, gateway, *options, era="handshake", named=None, **env):
+        client = await self.start(gateway.url, *options, era=era, **env)
+        client.identity = client.identity | ({"name": named} if named else {})
+        return await client.open()
 
     async def run(self, *arguments, stdin=b"", **env):
         with trio.fail_after(PATIENCE):

@@ -1,6 +1,5 @@
 """What one era has and the other lacks, and what a layer between them can rely on."""
 
-import contextlib
 import itertools
 
 import attrs
@@ -8,6 +7,7 @@ import pytest
 import trio
 
 from mcp_remote_trio import bridge
+from mcp_remote_trio.client_limits.holding import Holding
 from mcp_remote_trio.protocol.messages import PeerProxy, Request
 from mcp_remote_trio.protocol.versions import result_type
 
@@ -138,7 +138,7 @@ async def test_a_tool_that_requires_a_task_is_listed_only_where_it_can_run(world
 
 
 class Middle(PeerProxy):
-    """It stands where the files layer does."""
+    """It stands just above the files layer."""
 
     def __init__(self, inner):
         super().__init__(inner)
@@ -161,12 +161,11 @@ async def after_a_call(request, world, monkeypatch):
     gateway, layers = await world.gateway(gateway_era), []
     gateway.add_tool("ask", lambda call: call.ask("elicitation/create", {"message": "Sure?"}))
 
-    @contextlib.asynccontextmanager
-    async def open_middle(beneath, settings):
-        layers.append(Middle(beneath.catalog))
-        yield layers[0]
+    def with_middle(files, *others):
+        layers.append(Middle(files))
+        return Holding(layers[0], *others)
 
-    monkeypatch.setattr(bridge, "open_files_layer", open_middle)
+    monkeypatch.setattr(bridge, "Holding", with_middle)
     async with bridge_to(gateway) as host:
         params = {"name": "ask"}
         if client_era == "handshake":

@@ -86,10 +86,6 @@ class SharedSignIn:
             await self._work.run(TabLeftOpen(grant.tokens.access_token if grant else None))
 
     @property
-    def is_in_use(self) -> bool:
-        return self._authorizer.last_grant is not None
-
-    @property
     def notice(self) -> str:
         """What to tell the model while the person has not finished."""
         if self._authorizer.store.is_using_keychain and self.person.invitation is None:

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Required, Self, TypedDict
 
 from ..errors import BridgeError, MessageError
 from ..protocol.messages import Json, JsonObject, as_list, as_object
@@ -22,14 +22,36 @@ _BATCH = 200
 _ASCII_ESCAPE = "\\u00"
 
 
-class _Head(TypedDict, total=False):
-    """What layers ask of a tool, apart from the bulk: its description and its input schema."""
+class _Annotations(TypedDict, total=False):
+    title: str
+    readOnlyHint: bool
+    destructiveHint: bool
+    idempotentHint: bool
+    openWorldHint: bool
 
-    name: Any
-    annotations: Any
-    execution: Any
+
+class _AnyObject(TypedDict):
+    pass
+
+
+class _InputSchema(TypedDict, total=False):
+    type: Required[Literal["object"]]
+    properties: dict[str, _AnyObject]
+    required: list[str]
+
+
+class _Head(TypedDict, total=False):
+    """A tool without its parameters' schemas, which are the bulk. A listing that does not fit this is parsed whole."""
+
+    name: Required[str]
+    title: str
+    description: str
+    inputSchema: Required[_InputSchema]
     outputSchema: Any
-    _meta: Any
+    annotations: _Annotations
+    execution: dict[str, Any]
+    icons: list[Any]
+    _meta: dict[str, Any]
 
 
 class _Index:
@@ -91,8 +113,8 @@ class UnparsedTools(Verbatim):
         added = [tool for tool in map(change, self._added) if tool is not None]
         return type(self)(self._index, changed, added)
 
-    def with_added(self, tool: JsonObject) -> Self:
-        return type(self)(self._index, self._changed, [*self._added, tool])
+    def with_added(self, tools: list[JsonObject]) -> Self:
+        return type(self)(self._index, self._changed, self._added + tools)
 
     def named(self) -> Iterator[tuple[Json, "JsonObject | Raw"]]:
         for number, (head, source) in enumerate(zip(self._index.heads, self._index.sources, strict=True)):
@@ -124,13 +146,23 @@ def rewrite_tools(
     tools = listing["tools"]
     if isinstance(tools, UnparsedTools):
         return listing | {"tools": tools.rewritten(change, concerns, signs)}
-    changed = (change(tool) if isinstance(tool, dict) else tool for tool in tools)
+    changed = (change(tool) for tool in tools if isinstance(tool, dict))
     return listing | {"tools": [tool for tool in changed if tool is not None]}
 
 
 def with_tool_added(listing: JsonObject, tool: JsonObject) -> JsonObject:
     tools = listing["tools"]
-    return listing | {"tools": tools.with_added(tool) if isinstance(tools, UnparsedTools) else [*tools, tool]}
+    return listing | {"tools": tools.with_added([tool]) if isinstance(tools, UnparsedTools) else [*tools, tool]}
+
+
+def joined_tools(pages: list[JsonObject]) -> Json:
+    """Return the tools of these pages as one list. Only the first may be unparsed."""
+    first, later = pages[0]["tools"], [tool for page in pages[1:] for tool in as_list(page.get("tools"))]
+    return (
+        first.with_added([tool for tool in later if isinstance(tool, dict)])
+        if isinstance(first, UnparsedTools)
+        else first + later
+    )
 
 
 def named_tools(listing: Json) -> Iterator[tuple[Json, Json]]:

@@ -4,11 +4,9 @@ import argparse
 import contextlib
 import os
 import shutil
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
-import attrs
 import trio
 
 from .. import NAME
@@ -65,8 +63,6 @@ def _move(saved: Saved, output: Path) -> None:
 
 async def call(options: argparse.Namespace) -> int:
     settings = read_settings(options, read_environment(options))
-    # The limit on a result's size is for clients. A terminal or a pipe takes any.
-    settings = attrs.evolve(settings, env=attrs.evolve(settings.env, max_result_bytes=sys.maxsize))
     output = await trio.to_thread.run_sync(_checked_output, options.output) if options.output else None
     folder = _TerminalFolder(settings, output)
     as_json = await _arguments_as_json(options.arguments)

@@ -16,9 +16,8 @@ from ..errors import BridgeError
 from ..net.server import LOOPBACK, listen, port_of, serve_http
 from ..protocol.messages import CALL_TOOL, INITIALIZE, LIST_TOOLS, Json, JsonObject
 from ..protocol.versions import LATEST_HANDSHAKE
-from ..settings import MIB
 from ..tasks import open_nursery
-from ..text import human_size
+from ..text import MIB, human_size
 from .reading import read_environment
 from .terminal import show
 

@@ -1,6 +1,8 @@
 """Takes one `tools/call` down to the gateway and back, with its files. `Calls.call` is the whole way."""
 
+import contextlib
 import logging
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,8 +11,10 @@ import trio
 
 from ..blobs.codec import EncodedMessage, encode, parse_whole, read_into_memory
 from ..blobs.disk import Span
+from ..blobs.places import strings_in
 from ..errors import AuthError, BodyRefused, BridgeError, FileError, MessageError, NotDelivered, Outcome
 from ..open_files import OpenFiles
+from ..protocol.clients import in_time_for
 from ..protocol.messages import (
     CALL_TOOL,
     Caller,
@@ -28,17 +32,19 @@ from ..protocol.outcomes import advice_for, outcome_of_call
 from ..protocol.versions import is_complete, own_request
 from ..settings import Settings
 from ..tasks import Supervisor
+from ..text import human_size
 from ..tools.dispatchers import Dispatchers, ToolCall
 from ..tools.rules import Form, matches_any
 from .apps import feeds_a_view, is_for_app_only
 from .deferred import DeferredResults, Materialized, task_started_by
 from .downloads.download import Download, Linked
-from .downloads.folder import DownloadFolder, NotSaved, Saved, SavedOrNot
+from .downloads.folder import DownloadFolder, NotSaved, Saved, SavedOrNot, Unfinished
 from .downloads.held_links import HeldLinks
-from .downloads.large_results import save_large_result
+from .downloads.large_results import needs_a_copy, with_copy
 from .downloads.links import link_on_demand
 from .downloads.plan import Audience, DownloadPlan, may_hold_files, plan_downloads
 from .downloads.render import Report, render
+from .downloads.running import RunningDownloads
 from .downloads.save import Saver
 from .extension.layer import FilesExtension
 from .history import History, Ledger
@@ -64,6 +70,8 @@ log = logging.getLogger(__name__)
 _QUICK_BYTES = 64 * 1024
 _KEPT_SCHEMAS = 256
 _KEPT_LINKS = 64
+# However late a result comes, its downloads get this long.
+_LEAST_SECONDS = 0.5
 
 T = TypeVar("T")
 
@@ -86,6 +94,7 @@ class Calls:
     _history: History = attrs.field(init=False)
     _reader: Reader = attrs.field(init=False)
     _sender: Sender = attrs.field(init=False)
+    _running: RunningDownloads = attrs.field(init=False)
     _workspaces: WorkspaceFinder = attrs.field(init=False, factory=WorkspaceFinder)
     _held_links: HeldLinks = attrs.field(init=False, factory=HeldLinks)
     # The latest links that were fetched, so that the reader turns their pages without fetching them again.
@@ -99,13 +108,17 @@ class Calls:
         self._history = History(env.state_dir)
         self._reader = Reader(self._saved_files, env, self._supervisor)
         self._sender = Sender(self._settings, self._saved_files, self._workspaces, self._supervisor)
+        self._running = RunningDownloads(self._supervisor, lambda download, saved: self._note_saved({download: saved}))
 
     async def call(self, request: Request, caller: Caller) -> Json:
         env, progress = self._settings.env, Progress(caller, request.progress_token)
         if not env.download_dir.is_absolute():  # Ask before the tool runs, so that its result never waits on that.
             await self._workspaces.find(request, caller)
         folder = self._download_folder()
-        if request.param("name") == READ_FILE_TOOL and env.materialize:
+        is_for_reader = request.param("name") == READ_FILE_TOOL and env.materialize
+        if excuse := await self._wait_for_promised_files(request, is_for_reader):
+            return tool_error(excuse if is_for_reader else f"{excuse} Nothing was sent to the tool.")
+        if is_for_reader:
             return await self._read(request, progress, folder)
         self._held_links.note_call(request.param("arguments"))
 
@@ -137,10 +150,24 @@ class Calls:
     async def materialize_task(self, call: Request, result: JsonObject, caller: Caller, token: Json) -> Materialized:
         """Take in the result of a call that became a task."""
         calls, progress = self._dispatchers.calls_in(call), Progress(caller, token)
+        call = attrs.evolve(call.with_meta(call.meta | {"progressToken": token}), arrived_at=trio.current_time())
         result, report = await self._take_in(result, calls, call, progress, self._download_folder())
         return Materialized(result, [file.path for file in report.files], report.has_failed)
 
     # The way down.
+
+    async def _wait_for_promised_files(self, request: Request, is_for_reader: bool) -> str | None:
+        """Wait for each download that is still running and that the call names. Return why one is not there, if so."""
+        while running := self._running.named_in(strings_in(request.param("arguments")), is_for_reader):
+            with trio.move_on_at(_deadline_of(request)):
+                await running.has_ended.wait()
+            if not running.has_ended.is_set():
+                so_far = human_size(running.arrival.size)
+                return f"{running.arrival.promised} is still downloading ({so_far} so far). Call again to wait longer."
+            self._running.forget(running)
+            if isinstance(running.outcome, NotSaved):
+                return f"{running.arrival.promised} was not downloaded. {running.outcome.reason}"
+        return None
 
     async def _plan_uploads(
         self, request: Request, caller: Caller, folder: DownloadFolder
@@ -209,43 +236,46 @@ class Calls:
         self, result: JsonObject, calls: list[ToolCall], request: Request, progress: Progress, folder: DownloadFolder
     ) -> tuple[JsonObject, Report]:
         """Plan, save and render. Return the result that the model gets, and what was saved."""
+        client, deadline = request.client, _deadline_of(request)
         audience = Audience(
-            max_result_bytes=self._settings.env.max_result_bytes or request.client.max_result_bytes,
-            is_a_model=request.client.has_model,
-            has_reader=request.client.has_model and not matches_any(READ_FILE_TOOL, self._settings.ignored_tools),
+            max_result_bytes=client.max_result_bytes,
+            shown_text_bytes=client.shown_text_bytes,
+            is_a_model=client.has_model,
+            has_reader=client.has_model and not matches_any(READ_FILE_TOOL, self._settings.ignored_tools),
         )
         result, offered = await self._extension.take_downloads(result, calls[0], request, progress)
         encoded = encode(result)
         is_large = encoded.size >= _QUICK_BYTES
         parsed, plan = await _compute(is_large, self._plan_downloads, result, encoded, calls, audience)
-        if not (plan.downloads or offered.downloads or encoded.size > audience.max_result_bytes):
+        if not (
+            plan.downloads or plan.empty_pictures or offered.downloads or needs_a_copy(result, encoded.size, client)
+        ):
             return result, Report([], [], has_failed=False)
 
         # Only now is the tool's entry worth a listing: it may say that an app needs the result as it is.
-        if not calls[0].outermost.tool and await self._has_described(calls[0].outermost.name, request, progress):
+        if not calls[0].outermost.tool and await self._has_described(
+            calls[0].outermost.name, request, progress, deadline
+        ):
             calls = self._dispatchers.calls_in(request)
             parsed, plan = await _compute(is_large, self._plan_downloads, result, encoded, calls, audience)
         plan = attrs.evolve(plan, downloads=offered.downloads + plan.downloads, notes=offered.notes + plan.notes)
-        outcomes = await self._saver(request, progress, folder).save_all(plan)
+        outcomes = await self._saver(request, progress, folder, deadline).save_all(plan)
+        progress.stop()
         report = Report.of(outcomes, plan.notes)
         await folder.settle(report.files, report.has_failed or bool(result.get("isError")))
         rendered = await _compute(is_large, render, parsed, plan, outcomes, audience)
         result = result if rendered is parsed else rendered
-
         await self._note_saved(outcomes)
-        tool = calls[0].outermost.tool
-        if (
-            not (feeds_a_view(tool, result) or is_for_app_only(tool))
-            and encode(result).size > audience.max_result_bytes
-        ):
-            call = calls[0] if len(calls) == 1 else calls[0].outermost
-            limit = audience.max_result_bytes
-            earlier = len(report.files)
-            result, report = await trio.to_thread.run_sync(save_large_result, result, call, report, folder, limit)
-            await self._ledger(call).note("saved", [(str(file.path), file.size) for file in report.files[earlier:]])
         for line in report.lines:
             log.info("%s", line)
-        return result, report
+
+        tool, call = calls[0].outermost.tool, calls[0] if len(calls) == 1 else calls[0].outermost
+        if feeds_a_view(tool, result) or is_for_app_only(tool) or not needs_a_copy(result, encode(result).size, client):
+            return result, report
+        copying = result, call, report, folder.copies, client, audience.has_reader
+        result, copies = await trio.to_thread.run_sync(with_copy, *copying)
+        await self._ledger(call).note("saved", [(str(copy.path), copy.size) for copy in copies])
+        return result, attrs.evolve(report, files=report.files + copies)
 
     def _plan_downloads(
         self, result: JsonObject, encoded: EncodedMessage, calls: list[ToolCall], audience: Audience
@@ -266,11 +296,11 @@ class Calls:
             log.debug("%s: saving %s, since %s.", download.call.name, download.info.name or "a file", download.reason)
         return result, plan
 
-    async def _has_described(self, name: str, request: Request, caller: Caller) -> bool:
-        try:
+    async def _has_described(self, name: str, request: Request, caller: Caller, deadline: float) -> bool:
+        # The result is in hand, and must not be lost for a listing.
+        with trio.move_on_at((trio.current_time() + deadline) / 2), contextlib.suppress(BridgeError):
             return bool(await self._dispatchers.catalog.describe(name, request, caller))
-        except BridgeError:  # The result is in hand, and must not be lost for that.
-            return False
+        return False
 
     async def _note_saved(self, outcomes: dict[Download, SavedOrNot]) -> None:
         by_call: dict[ToolCall, list[tuple[str, int]]] = {}
@@ -298,7 +328,11 @@ class Calls:
                 return await self._reader.answer(arguments, folder.path)
             if not self._settings.env.download_links:
                 return tool_error("The bridge's setting ARCADE_DOWNLOAD_LINKS is off, so no link is fetched.")
-            outcome = await self._saver(request, progress, folder).save_remote(link, is_alone=False)
+            saver = self._saver(request, progress, folder, _deadline_of(request))
+            outcome = (await saver.save_remote([link], is_alone=False))[link]
+            progress.stop()
+            if isinstance(outcome, Unfinished):
+                return tool_error(f"It is still downloading, to {outcome.path}. Call again to wait longer.")
             if isinstance(outcome, NotSaved):
                 return tool_error(f"The link was not downloaded. {outcome.reason}")
             await self._note_saved({link: outcome})
@@ -313,7 +347,7 @@ class Calls:
     def _ledger(self, call: ToolCall) -> Ledger:
         return Ledger(self._history, self._settings.gateway, call.name)
 
-    def _saver(self, cause: Request, progress: Progress, folder: DownloadFolder) -> Saver:
+    def _saver(self, cause: Request, progress: Progress, folder: DownloadFolder, deadline: float) -> Saver:
         async def follow_up(method: str, params: JsonObject, files: OpenFiles) -> Json:
             # Chunks pace themselves, and so want to hear of a 429.
             request = attrs.evolve(
@@ -330,7 +364,21 @@ class Calls:
             network=self._network,
             held_links=self._held_links,
             reader=self._reader,
+            running=self._running,
+            cause=cause,
+            deadline=deadline,
         )
+
+
+def _deadline_of(request: Request) -> float:
+    """Return the time by which the request has to be answered, whatever is left of our own downloads."""
+    client, now = request.client, trio.current_time()
+    if client.progress_extends_calls and request.progress_token is not None:
+        return math.inf
+    seconds = in_time_for(client.call_seconds)
+    # Long past its limit, the client is more patient than we thought, or the call is being kept for it.
+    is_past_limit = now > request.arrived_at + client.call_seconds * 1.2
+    return now + seconds if is_past_limit else max(request.arrived_at + seconds, now + _LEAST_SECONDS)
 
 
 async def _compute(is_large: bool, work: Callable[..., T], *arguments: object) -> T:

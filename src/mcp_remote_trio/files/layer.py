@@ -25,7 +25,7 @@ from ..settings import Settings
 from ..tasks import Supervisor, open_supervisor
 from ..tools.dispatchers import Dispatchers
 from .deferred import GET_TASK, TASK_RESULT, DeferredResults, Materialized, TaskWatcher
-from .downloads.partial import remove_abandoned
+from .downloads.partial import COPIES_FOLDER, remove_abandoned
 from .extension.negotiation import Negotiation
 from .listing import Listing
 from .network import Network
@@ -125,4 +125,9 @@ class Files(PeerProxy):
         self._saved_files.forget_oldest()
         # macOS asks the user before a program looks into Downloads, so there this waits for the first download.
         if sys.platform != "darwin":
-            remove_abandoned(WorkspaceFinder().latest.download_folder(self._env.download_dir))
+            folder = WorkspaceFinder().latest.download_folder(self._env.download_dir)
+            remove_abandoned(folder)
+            if (folder / COPIES_FOLDER).is_dir():
+                from .downloads.folder import CopiesFolder
+
+                CopiesFolder(folder / COPIES_FOLDER, self._saved_files).delete_old_copies()

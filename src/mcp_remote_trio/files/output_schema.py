@@ -34,9 +34,18 @@ def with_upload_report(result: JsonObject, entry: JsonObject, line: str) -> Json
         line,
         *(f"{label}: {entry[key]}" for key, label in (("etag", "ETag"), ("body", "Its reply")) if entry.get(key)),
     ]
-    result = result | {"content": [*as_list(result.get("content")), text_block("\n".join(lines))]}
+    return with_note(result, "\n".join(lines), **{UPLOADS_KEY: [entry]})
+
+
+def with_note(result: JsonObject, note: str, **lists: list[Json]) -> JsonObject:
+    """Return the result with a note in both its copies, since a client may show the model only one.
+
+    A result that has no structured content is given none: Codex would then show nothing else.
+    """
+    result = result | {"content": [*as_list(result.get("content")), text_block(note)]}
     if isinstance(structured := result.get("structuredContent"), dict):
-        result["structuredContent"] = structured | {UPLOADS_KEY: [*as_list(structured.get(UPLOADS_KEY)), entry]}
+        added = lists or {NOTES_KEY: [note]}
+        result["structuredContent"] = structured | {key: [*as_list(structured.get(key)), *added[key]] for key in added}
     return result
 
 

@@ -36,6 +36,10 @@ class Progress(CallerProxy):
             self._own_offset = math.floor(self._highest_sent) + 1 - self._done
         await self._caller.notify(note)
 
+    def stop(self) -> None:
+        """A download may outlast its call, and a client takes progress after the result for an error."""
+        self._token = None
+
     async def expect(self, size: int | None, message: str = DOWNLOADING) -> None:
         self._message = message
         self._total = None if size is None or self._total is None else self._total + size

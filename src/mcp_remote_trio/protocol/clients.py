@@ -1,55 +1,119 @@
-"""The limits of the MCP clients that we know, in one table. No I/O."""
+"""The limits and quirks of the MCP clients that we know, in one table. No I/O."""
+
+import math
 
 import attrs
 
 from .. import NAME
+from ..text import MIB
 
-_MIB = 2**20
 # The JSON-RPC message around a result takes less than this.
 _ENVELOPE_BYTES = 4096
+# A client's clock starts before the bridge's, and our answer must still get there.
+_MARGIN_SECONDS = 3
 
 
 @attrs.frozen(kw_only=True)
 class ClientLimits:
-    """Time-outs are in seconds, as the client counts them. The defaults are the shortest that a known client has."""
+    """Time-outs are in seconds, as the client counts them. The defaults are for a client that is not known."""
 
     discovery_seconds: float = 11
     handshake_seconds: float = 11
     first_lists_seconds: float = 23
-    call_seconds: float = 48
     # Whether its opening and its first lists share one time-out.
     has_one_start: bool = False
+    call_seconds: float = 53
+    # Whether each progress notification starts a call's time-out again.
+    progress_extends_calls: bool = True
+    # Whether a call that outlasts the time-out is answered in time, and collected later with `mcp_remote_wait`.
+    needs_wait_tool: bool = False
+
     # It is known to end the connection at a longer line on stdout.
     max_line_bytes: int | None = None
+    # A larger result is saved. The default is the size at which the TypeScript SDK disconnects.
+    max_result_bytes: int = 10 * MIB - _ENVELOPE_BYTES
+    # It shows the model only so much of a result's text, and keeps no copy of the rest.
+    shown_text_bytes: float = math.inf
+    # Whether it repairs or drops a picture that a model's API would reject.
+    mends_pictures: bool = False
+    max_tools: int | None = None
     # False if a person reads its results.
     has_model: bool = True
-
-    @property
-    def max_result_bytes(self) -> int:
-        """An unknown client gets the 10 MiB at which the TypeScript SDK disconnects."""
-        return (self.max_line_bytes or 10 * _MIB) - _ENVELOPE_BYTES
 
 
 UNKNOWN_CLIENT = ClientLimits()
 
-# By `clientInfo.name`. docs/signing-in.md says how the time-outs were measured.
-_KNOWN = {
+# By `clientInfo.name`. docs/clients.md shows this table to users.
+KNOWN_CLIENTS = {
     # The bridge's own terminal commands.
-    NAME: ClientLimits(has_model=False),
-    # It never lists its tools again, so only a sign-in within the first listing gives it any.
-    # Older versions allow the handshake only 10 s. The line limit was measured on 0.177.4.
-    "codex-mcp-client": ClientLimits(first_lists_seconds=30, call_seconds=300, max_line_bytes=8 * _MIB),
+    NAME: ClientLimits(call_seconds=math.inf, max_result_bytes=2**62, has_model=False),
+    # Measured on Codex 0.177.4. Older versions allow the handshake only 10 s.
+    "codex-mcp-client": ClientLimits(
+        first_lists_seconds=30,
+        call_seconds=300,
+        progress_extends_calls=False,
+        max_line_bytes=8 * MIB,
+        max_result_bytes=8 * MIB - _ENVELOPE_BYTES,
+        shown_text_bytes=10_000,
+        mends_pictures=True,
+        max_tools=2048,
+    ),
+    # Measured on Claude Code 2.1.358.
     "claude-code": ClientLimits(
-        discovery_seconds=30, handshake_seconds=30, first_lists_seconds=30, call_seconds=600, has_one_start=True
+        discovery_seconds=30,
+        handshake_seconds=30,
+        first_lists_seconds=30,
+        has_one_start=True,
+        call_seconds=600,
+        progress_extends_calls=False,
+        mends_pictures=True,
     ),
-    # It would wait 600 s to start, but takes no prompt meanwhile, and picks up tools that come later.
+    # Measured on Gemini CLI 0.72.0. It would wait 600 s to start, but takes no prompt meanwhile, and picks up tools
+    # that come later. The most tools are those that Gemini's API is reported to take.
     "gemini-cli-mcp-client": ClientLimits(
-        handshake_seconds=120, first_lists_seconds=120, call_seconds=600, has_one_start=True
+        handshake_seconds=120,
+        first_lists_seconds=120,
+        has_one_start=True,
+        call_seconds=600,
+        progress_extends_calls=False,
+        max_line_bytes=10 * MIB,
+        max_tools=512,
     ),
-    "opencode": ClientLimits(handshake_seconds=30, first_lists_seconds=30, call_seconds=60),
+    # Measured on opencode 1.19.5.
+    "opencode": ClientLimits(handshake_seconds=30, first_lists_seconds=30, call_seconds=60, max_line_bytes=10 * MIB),
+    # Claude Desktop, as its users report on Anthropic's tracker. It has not been run.
+    "claude-ai": ClientLimits(
+        call_seconds=60,
+        progress_extends_calls=False,
+        needs_wait_tool=True,
+        max_result_bytes=1_000_000,
+        shown_text_bytes=140_000,
+    ),
+    # Windsurf, from its maker's docs. It has not been run.
+    "Windsurf": ClientLimits(max_tools=100),
 }
 
 
-def limits_of(client_info: object) -> ClientLimits:
+def limits_of(
+    client_info: object, start_seconds: int | None, call_seconds: int | None, max_result_bytes: int | None
+) -> ClientLimits:
+    """Return that client's row of the table, with the user's settings over it. None leaves a limit as it is."""
     name = client_info.get("name") if isinstance(client_info, dict) else None
-    return _KNOWN.get(name, UNKNOWN_CLIENT) if isinstance(name, str) else UNKNOWN_CLIENT
+    limits = KNOWN_CLIENTS.get(name, UNKNOWN_CLIENT) if isinstance(name, str) else UNKNOWN_CLIENT
+    if not limits.has_model:
+        return limits
+    if start_seconds is not None:
+        limits = attrs.evolve(limits, first_lists_seconds=start_seconds)
+    if call_seconds is not None:
+        is_cut = call_seconds > 0
+        seconds = call_seconds if is_cut else math.inf
+        limits = attrs.evolve(limits, call_seconds=seconds, progress_extends_calls=False, needs_wait_tool=is_cut)
+    if max_result_bytes is not None:
+        longest_line = limits.max_line_bytes and max(limits.max_line_bytes, max_result_bytes + _ENVELOPE_BYTES)
+        limits = attrs.evolve(limits, max_result_bytes=max_result_bytes, max_line_bytes=longest_line)
+    return limits
+
+
+def in_time_for(limit_seconds: float) -> float:
+    """Return how long we may take to answer a client that waits so long."""
+    return limit_seconds - min(_MARGIN_SECONDS, limit_seconds / 3)

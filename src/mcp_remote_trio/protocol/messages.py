@@ -123,8 +123,9 @@ class Request(Message):
     id: MessageId | None = None
     # What the client can be asked, whatever its era. The top layer fills it in, before any other sees the request.
     client_capabilities: JsonObject = attrs.field(factory=dict)
-    # The limits of the client that made it. The top layer fills this in too.
+    # The limits of the client that made it, and when that client's time-out began. The top layer fills these in too.
     client: ClientLimits = UNKNOWN_CLIENT
+    arrived_at: float = 0
     # What a layer declares to the gateway on top of that, whatever its era.
     bridge_capabilities: JsonObject = attrs.field(factory=dict)
     # Whether its result only goes to the client, so that the bulk of a large one may stay unparsed.

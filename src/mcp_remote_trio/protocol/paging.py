@@ -14,31 +14,42 @@ LISTING_SECONDS = 45
 Call = Callable[[Request, Caller], Awaitable[Json]]
 
 
+class Pages:
+    """Follows a listing's cursors from its first page."""
+
+    def __init__(self, call: Call, cause: Request, caller: Caller, first: JsonObject) -> None:
+        self.cursor = first.get("nextCursor")
+        self._call, self._cause, self._caller, self._first = call, cause, caller, first
+        self._seen_cursors: set[str] = set()
+
+    async def read_next(self) -> JsonObject | None:
+        """Return None after the last page."""
+        if self.cursor is None or repr(self.cursor) in self._seen_cursors:
+            return None
+        if len(self._seen_cursors) >= MAX_PAGES:
+            raise BridgeError(
+                f"The gateway's list of tools did not end after {MAX_PAGES} pages. Tell its administrator."
+            )
+        self._seen_cursors.add(repr(self.cursor))
+        request = own_request(LIST_TOOLS, {"cursor": self.cursor}, self._cause)
+        # An empty cursor is valid, but a server in Go may also write one where it means none.
+        try:
+            page = as_object(await self._call(request, self._caller))
+        except RpcError:
+            if self.cursor == "":
+                return None
+            raise
+        if self.cursor == "" and page.get("nextCursor") == self._first.get("nextCursor"):
+            return None  # That was the first page again.
+        self.cursor = page.get("nextCursor")
+        return page
+
+
 async def list_tools(call: Call, cause: Request, caller: Caller) -> list[Json]:
     # Each page repeats some of the cause's `_meta`, and a shared listing may outlive its cause.
     with OpenFiles().share(cause.files):
-        return await _read_pages(call, cause, caller)
-
-
-async def _read_pages(call: Call, cause: Request, caller: Caller) -> list[Json]:
-    tools: list[Json] = []
-    seen_cursors: set[str] = set()
-    cursor = None
-    for _ in range(MAX_PAGES):
-        params: JsonObject = {} if cursor is None else {"cursor": cursor}
-        try:
-            page = as_object(await call(own_request(LIST_TOOLS, params, cause), caller))
-        except RpcError:
-            # An empty cursor is valid, but a server in Go may also write one where it means none.
-            if cursor == "":
-                return tools
-            raise
-        is_first_page_again = cursor == "" and as_list(page.get("tools"))[:1] == tools[:1]
-        if is_first_page_again:
-            return tools
-        tools += as_list(page.get("tools"))
-        cursor = page.get("nextCursor")
-        if cursor is None or repr(cursor) in seen_cursors:
-            return tools
-        seen_cursors.add(repr(cursor))
-    raise BridgeError(f"The gateway's list of tools did not end after {MAX_PAGES} pages. Tell its administrator.")
+        first = as_object(await call(own_request(LIST_TOOLS, {}, cause), caller))
+        pages, tools = Pages(call, cause, caller, first), [*as_list(first.get("tools"))]
+        while (page := await pages.read_next()) is not None:
+            tools += as_list(page.get("tools"))
+        return tools

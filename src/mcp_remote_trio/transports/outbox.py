@@ -1,14 +1,20 @@
 """The only way to stdout. It takes whole messages, so a cancellation tears no line."""
 
 import contextlib
+import logging
+from collections.abc import Callable
 
 import attrs
 import trio
 
 from ..blobs.codec import EncodedMessage, encode
+from ..errors import BridgeError
 from ..open_files import OpenFiles
-from ..protocol.messages import Json
+from ..protocol.messages import Json, error_reply
+from ..text import over_limit
 from .descriptors import Descriptor
+
+log = logging.getLogger(__name__)
 
 _QUEUED_MESSAGES = 16
 _SMALL_BYTES = 64 * 1024
@@ -22,7 +28,8 @@ class _Queued:
 
 
 class Outbox:
-    def __init__(self, stdout: Descriptor) -> None:
+    def __init__(self, stdout: Descriptor, max_line_bytes: Callable[[], int | None]) -> None:
+        self._max_line_bytes = max_line_bytes
         self._stdout = stdout
         self._queue, self._queued = trio.open_memory_channel[_Queued](_QUEUED_MESSAGES)
         # Messages that are waiting for room, queued, or being written.
@@ -34,6 +41,10 @@ class Outbox:
         If it is cancelled, none of the message is sent.
         """
         encoded = encode(message)
+        if encoded.size >= _SMALL_BYTES and (limit := self._max_line_bytes()) and encoded.size >= limit:
+            if (shorter := _in_place_of(message, over_limit(encoded.size, limit))) is None:
+                return
+            encoded = encode(shorter)
         whole = encoded.inline
         if not self._unwritten and whole is not None and encoded.size < _SMALL_BYTES:
             # With nothing ahead of it, a small message need not wait for the writer's turn.
@@ -75,3 +86,17 @@ class Outbox:
     def _done_with(self, item: _Queued) -> None:
         self._unwritten -= 1
         item.files.close()
+
+
+def _in_place_of(message: Json, how_large: str) -> Json:
+    """Return what to send for a message that would make the client end the whole connection, if anything."""
+    if isinstance(message, list):
+        return [_in_place_of(reply, how_large) for reply in message]
+    if "method" not in message:
+        advice = "The request was carried out. Ask for less at a time."
+        return error_reply(message["id"], BridgeError(f"The answer is {how_large} that this client takes. {advice}"))
+    error = BridgeError(f"The gateway's {message['method']} is {how_large} that this client takes.")
+    if "id" in message:
+        raise error
+    log.warning("%s It was left out.", error)
+    return None

@@ -20,10 +20,10 @@ GRACE_SECONDS = 4
 _FLUSH_SECONDS = 0.5
 
 
-async def serve_stdio(bridge: Peer, limit: int) -> None:
-    """Serve until stdin ends or stdout closes."""
+async def serve_stdio(bridge: Peer, limit: int, max_line_bytes: Callable[[], int | None]) -> None:
+    """Serve until stdin ends or stdout closes. `limit` is the longest line that we read, and the other the client."""
     with Descriptor(0) as stdin, Descriptor(1) as stdout:
-        outbox = Outbox(stdout)
+        outbox = Outbox(stdout, max_line_bytes)
         async with open_nursery() as nursery:
 
             async def then_stop(work: Callable[..., Awaitable[None]], *args: object) -> None:

@@ -146,7 +146,7 @@ class StdioClient:
 
     async def _cancel(self, notice: Notification) -> None:
         self._calls.cancel(notice)
-        # A stateless client's call goes on between its requests. Not in a task: the next line may reuse the id.
+        # A call may go on after its request has been answered. Not in a task: the next line may reuse the id.
         if id_of(notice.params, "requestId") not in self._unbegun:
             await self._bridge.notify(notice)
 

@@ -41,6 +41,7 @@ class InBlock:
     # Whether clients show the block to the model, so that it must stay or be replaced by a smaller copy.
     is_picture: bool = False
     stays: bool = False
+    has_data_prefix: bool = False
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -52,6 +53,11 @@ class Embedded(Download):
     spots: list[InField | InBlock]
     # Set if it is only a part of a file, to tell it from the other parts: "from-4096".
     part: str | None = None
+
+    @property
+    def is_only_shown(self) -> bool:
+        """Whether it came only as a picture for the model to see, so that nobody has asked to keep it."""
+        return all(isinstance(spot, InBlock) and spot.stays and spot.uri is None for spot in self.spots)
 
 
 @attrs.define(kw_only=True, eq=False)

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import attrs
 
 from ...blobs.decoding import Decoded, decode_base64
-from ...blobs.text import Text, length_of
+from ...blobs.text import SpanPlaceholders, Text, length_of, start_of
 from ...protocol.messages import JsonObject, as_object, as_text
 from ...text import words
 from ...tools.dispatchers import ToolCall
@@ -184,17 +184,26 @@ def _in_block(
         text = holder.get("text")  # Microsoft's Azure DevOps server puts base64 where text belongs.
     if not isinstance(text, Text):
         return
-    is_viewable = media.is_viewable(media_type) or (kind == "image" and media_type is None)
-    stays = is_viewable and declared_by is not None and length_of(text) <= shown_characters
     is_played = kind == "audio" and shown_characters > 0 and length_of(text) <= NATIVE_MEDIA_CHARACTERS
-    if (kind == "image" and stays) or is_played or (decoded := decodings[text]) is None:
+    if is_played or (decoded := decodings[without_data_prefix(text)]) is None:
         return
+    is_viewable = media.is_viewable(media_type) or (kind == "image" and media.is_viewable(media.sniff(decoded.head)))
+    stays = is_viewable and declared_by is not None and length_of(text) <= shown_characters
+    if is_viewable and media.is_viewable(media.sniff(decoded.head)):
+        media_type = media.sniff(decoded.head)
     name = as_text(block.get("name") or block.get("filename")) or None
     info = info_from_uri(uri, media_type) if kind == "resource" else FileInfo(name, media_type)
     is_picture = shown_characters > 0 and declared_by is not None and (kind == "image" or is_viewable)
-    spot = InBlock(index, None if uri.startswith("data:") else uri or None, is_picture, stays)
+    spot = InBlock(index, None if uri.startswith("data:") else uri or None, is_picture, stays, decoded.text != text)
     around = _Surroundings(info=info, declared_by=declared_by, key="blob")
     yield _Found(call, decoded, info, spot, _reason_to_save(decoded, around, call.name))
+
+
+def without_data_prefix(text: Text) -> Text:
+    """Some servers put a whole `data:` URI where only its base64 belongs."""
+    placeholders = SpanPlaceholders()
+    head = _DATA_URI.match(start_of(text))
+    return placeholders.unmask(placeholders.mask(text)[head.end() :]) if head else text
 
 
 def _in_field(field: Field, decodings: _Decodings) -> Iterator[_Found]:

@@ -17,6 +17,7 @@ from ...net.urls import Url
 from ...text import excerpt
 from .. import media
 from ..network import Network
+from ..saved_files import HEAD_BYTES
 from .download import Linked
 from .held_links import HeldLinks
 from .names import FileInfo, info_from_uri, served_name
@@ -135,6 +136,7 @@ async def _inspect(link: Linked, sink: DownloadSink, response: Response) -> tupl
     if response.media_type == "text/html" or _LOOKS_LIKE_A_PAGE.match(first_piece):
         _check_page_was_wanted(link, response.url)
     await trio.to_thread.run_sync(check_is_the_file, attrs.evolve(info, media_type=link.info.media_type), first_piece)
+    sink.arrival.info, sink.arrival.head = info, first_piece[:HEAD_BYTES]
     await sink.expect(None if response.content_encoding else response.length)
     return _Learned(info, response.ends_with_connection), first_piece
 

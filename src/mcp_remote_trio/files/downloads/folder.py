@@ -4,7 +4,9 @@ Everything here blocks: use a thread.
 """
 
 import bisect
+import contextlib
 import os
+import time
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
@@ -14,11 +16,15 @@ from ...blobs.disk import BLOCK_BYTES
 from ...errors import FileError
 from ...open_files import OpenFiles
 from ...protocol.messages import JsonObject
-from ...text import human_size
+from ...text import MIB, human_size
 from .. import media
 from ..saved_files import HEAD_BYTES, Origin, SavedFiles, SavedRecord
 from .names import FileInfo, FileName, choose_name
-from .partial import PartialFile
+from .partial import COPIES_FOLDER, PartialFile, reservation_of
+
+MAX_COPY_DAYS = 7
+MAX_COPIES_BYTES = 500 * MIB
+MAX_COPIES = 2000
 
 
 @attrs.define(eq=False)
@@ -48,7 +54,14 @@ class NotSaved:
     is_over_cap: bool = False
 
 
-SavedOrNot = Saved | NotSaved
+@attrs.frozen
+class Unfinished:
+    """A download that goes on after its result has been given."""
+
+    path: Path
+
+
+SavedOrNot = Saved | NotSaved | Unfinished
 
 
 class DownloadFolder:
@@ -78,6 +91,7 @@ class DownloadFolder:
         fallback_name: str,
         origins: Collection[Origin] = (),
         sha256: str | None = None,
+        promised: Path | None = None,
     ) -> Saved:
         """Give a complete file its name. If an earlier copy has the same name and bytes, return that one."""
         # A stand-in says which bytes it means. A whole value is only a path, which must then mean no others.
@@ -95,10 +109,11 @@ class DownloadFolder:
             head = partial.read(0, HEAD_BYTES)
             name = choose_name(info, fallback_name, head)
             first_choice = self.path / name.numbered(1)
-            record = self.find_twin(first_choice, size, head)
+            record = None if promised else self.find_twin(first_choice, size, head)
             if record is None or is_ambiguous(record) or not self._has_same_bytes(record, partial):
                 partial.quarantine()  # First, so that it is never seen unmarked.
-                path = self._claim_free_name(partial, name, is_ambiguous)
+                is_kept = promised is not None and partial.claim(promised)
+                path = promised if promised and is_kept else self._claim_free_name(partial, name, is_ambiguous)
                 record = SavedRecord.of(path, path.stat(), head, name.media_type)
                 if (earlier := self.saved_files.find(str(path))) and earlier.origins:
                     is_other = earlier.is_replacement or sha256 is None or earlier.sha256 != sha256
@@ -108,6 +123,19 @@ class DownloadFolder:
         return Saved(
             Path(record.path), size, name.media_type, head, sha256, media.guess_encoding(head) if is_legacy else None
         )
+
+    def reserve(self, info: FileInfo, fallback_name: str, head: bytes) -> tuple[Path, PartialFile]:
+        """Return the path that a file will have, and a hidden file that keeps every bridge from taking it."""
+        name, number = choose_name(info, fallback_name, head), 0
+        while True:
+            number = _free_number_after(number, lambda number: _is_taken(self.path / name.numbered(number)))
+            with contextlib.suppress(FileExistsError):
+                path = self.path / name.numbered(number)
+                return path, PartialFile(self.path, reserved_name=path.name)
+
+    @property
+    def copies(self) -> "DownloadFolder":
+        return CopiesFolder(self.path / COPIES_FOLDER, self.saved_files)
 
     def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
         return self.saved_files.find_twin(first_choice, size, head)
@@ -132,12 +160,44 @@ class DownloadFolder:
     ) -> Path:
         def is_taken(number: int) -> bool:
             path = self.path / name.numbered(number)
-            return os.path.lexists(path) or is_ambiguous(self.saved_files.find(str(path)))
+            return _is_taken(path) or is_ambiguous(self.saved_files.find(str(path)))
 
         number = _free_number_after(0, is_taken)
         while not partial.claim(self.path / name.numbered(number)):
             number = _free_number_after(number, is_taken)
         return self.path / name.numbered(number)
+
+
+class CopiesFolder(DownloadFolder):
+    """Holds the copies that nobody asked to keep, such as of a picture that was shown. The oldest are deleted."""
+
+    def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
+        """An earlier copy may be about to be deleted, so none is used again. This comes before every new copy."""
+        self.delete_old_copies(room_for=size)
+        return None
+
+    def delete_old_copies(self, room_for: int = 0) -> None:
+        """Only a file that we saved here, and that is unchanged, is ever deleted."""
+        oldest, total = time.time() - MAX_COPY_DAYS * 86400, room_for
+        with contextlib.suppress(OSError), os.scandir(self.path) as entries:
+            complete = [entry for entry in entries if not entry.name.startswith(".")]
+            newest_first = sorted(complete, key=lambda entry: -entry.stat(follow_symlinks=False).st_mtime)
+            for count, entry in enumerate(newest_first, 1):
+                status = entry.stat(follow_symlinks=False)
+                total += status.st_size
+                if status.st_mtime < oldest or total > MAX_COPIES_BYTES or count >= MAX_COPIES:
+                    self._delete_if_ours(entry.path)
+
+    def _delete_if_ours(self, path: str) -> None:
+        with contextlib.suppress(FileError, OSError):
+            if record := self.saved_files.find(path):
+                with OpenFiles() as files:
+                    self.saved_files.open(record, files)
+                os.unlink(path)
+
+
+def _is_taken(path: Path) -> bool:
+    return os.path.lexists(path) or os.path.lexists(reservation_of(path))
 
 
 def _free_number_after(taken: int, is_taken: Callable[[int], bool]) -> int:

@@ -1,65 +1,212 @@
-"""Saves a result that is too large to return, and gives the model its start. It blocks: use a thread."""
+"""Saves the data of a result that the client would cut or refuse. It blocks: use a thread.
 
-import itertools
+A result usually holds its data twice, as text and as structure. The data is saved once, in a form that the reader can
+search and a marker can send on: JSON with a record on each line, and other text as it is.
+"""
+
 import json
+from collections.abc import Iterable, Iterator
 
-import attrs
+import msgspec
 
-from ...blobs.codec import EncodedMessage, encode
+from ...blobs.codec import encode, parse_whole
 from ...blobs.text import Text, start_of
 from ...blobs.unparsed import Unparsed, pieces_of_string
 from ...errors import FileError
-from ...protocol.messages import Json, JsonObject, as_list, as_object, text_block, without
+from ...protocol.clients import ClientLimits
+from ...protocol.messages import JsonObject, as_list, as_object, as_text, object_at, text_block, without
 from ...text import over_limit
 from ...tools.dispatchers import ToolCall
-from ..output_schema import SAVED_FILES_KEY, accepts_only_saved_files
+from ..output_schema import NOTES_KEY, SAVED_FILES_KEY, UPLOADS_KEY, accepts_only_saved_files, with_note
+from ..reader.formats.text import compact_json, json_sections
 from ..reader.tool import READ_FILE_TOOL
-from .folder import DownloadFolder
-from .names import FileInfo
-from .render import Report, entry_for
+from .folder import DownloadFolder, Saved
+from .names import FileInfo, info_from_uri
+from .render import TEXT_BYTES, AddedBlock, Report, entry_for
 
 _START_BYTES = 4000
+_OUR_KEYS = (SAVED_FILES_KEY, NOTES_KEY, UPLOADS_KEY)
+
+_File = tuple[FileInfo, Iterable[bytes]]
 
 
-def save_large_result(
-    result: JsonObject, call: ToolCall, report: Report, folder: DownloadFolder, limit: int
-) -> tuple[JsonObject, Report]:
-    """Return a result that fits within `limit`, and the report with the saved result in it."""
-    encoded = encode(result)
-    start = _start_of(result, encoded, min(_START_BYTES, limit // 8))
-    notice = f"The tool did run, but its result is {over_limit(encoded.size, limit)}"
-    entries, lines = list(map(entry_for, report.files)), report.lines
+def needs_a_copy(result: JsonObject, size: int, client: ClientLimits) -> bool:
+    """`size` is that of the whole result, which settles it for nearly all."""
+    if size > client.max_result_bytes:
+        return True
+    if size <= min(TEXT_BYTES, client.shown_text_bytes) or not client.has_model:
+        return False
+    return _is_cut(result, client) or any(map(_is_long_resource, _blocks_of(result)))
+
+
+def with_copy(
+    result: JsonObject, call: ToolCall, report: Report, folder: DownloadFolder, client: ClientLimits, has_reader: bool
+) -> tuple[JsonObject, list[Saved]]:
+    """Return a result that the client takes and that names its copies, and those copies."""
+    size, limit = encode(result).size, client.max_result_bytes
+    if size <= limit:
+        files = _resources_in(result, call) + (_data_in(result, call) if _is_cut(result, client) else [])
+        try:
+            copies = [folder.save(blocks, info, call.name) for info, blocks in files]
+        except FileError:  # The result is still whole.
+            return result, []
+        advice = f", which {READ_FILE_TOOL} can search" if has_reader else ""
+        note = f"This is long, and may be shown cut. A whole copy is saved{advice}: {_paths_of(copies)}"
+        noted = with_note(_with_open_structure(result), note)
+        return (noted if copies and encode(noted).size <= limit else result), copies
+
+    start_bytes = min(_START_BYTES, limit // 8)
+    kept, rest = _other_parts(result, room=limit - 4 * start_bytes - 2048)
+    files = _data_in(result, call) + _resources_in(result, call)
+    files += [(FileInfo(f"{call.name}-result-rest.json"), encode(rest).blocks())] if rest else []
+    start, notice = _start_of(result, start_bytes), f"The tool did run, but its result is {over_limit(size, limit)}"
     try:
-        saved = folder.save(encoded.blocks(), FileInfo(f"{call.name}-result.json", "application/json"), call.name)
+        copies = [folder.save(blocks, info, call.name) for info, blocks in files]
+        advice = f": {READ_FILE_TOOL} reads and searches it" if has_reader else ""
+        notice += f", so it was saved whole. Do not call it again{advice}. It is in {_paths_of(copies)}"
     except FileError as error:
-        notice += f", and the rest of it was not saved. {error}"
-        report, entries = attrs.evolve(report, has_failed=True), []
-    else:
-        notice += (
-            f", so it was saved whole as JSON. Do not call it again: {READ_FILE_TOOL} reads the rest. Saved {saved}"
-        )
-        report = attrs.evolve(report, files=[*report.files, saved])
-        entries.insert(0, entry_for(saved, f"{start}\n[{notice}]"))
-
-    blocks = [text_block(f"The start of the result:\n{start}"), *_pictures(result, limit)]
-    small = without(result, "structuredContent", "_meta") | {
-        "content": [*blocks, text_block("\n".join([notice, *lines]))]
-    }
-    if "_meta" in result and encode(result["_meta"]).size < limit // 8:
-        small["_meta"] = result["_meta"]
+        copies, notice = [], f"{notice}, and the rest of it was not saved. {error}"
+    blocks = [text_block(f"The start of the result:\n{start}"), *kept.pop("content")]
+    small = kept | {"content": [*blocks, text_block("\n".join([notice, *report.lines]))]}
     tool = call.outermost.tool
-    if "structuredContent" in result and entries and tool and accepts_only_saved_files(tool.get("outputSchema")):
+    if "structuredContent" in result and copies and tool and accepts_only_saved_files(tool.get("outputSchema")):
+        entries = [entry_for(copies[0], f"{start}\n[{notice}]"), *map(entry_for, [*copies[1:], *report.files])]
         small["structuredContent"] = {SAVED_FILES_KEY: entries}
-    elif "structuredContent" in result or not entries:
+    elif "structuredContent" in result or not copies:
         small["isError"] = True  # An error is the only result without its structured content that clients accept.
-    return small, report
+    return small, copies
 
 
-def _start_of(result: JsonObject, encoded: EncodedMessage, size: int) -> str:
-    """Of its text if it has any, which is easier to read than the JSON around it."""
-    texts = [as_object(block).get("text") for block in as_list(result.get("content"))]
-    text = "\n".join(_start_of_text(text)[:size] for text in texts if isinstance(text, Text | Unparsed))
-    start = text.encode(errors="replace") if text.strip() else b"".join(itertools.islice(encoded.blocks(), 2))
+def _paths_of(copies: list[Saved]) -> str:
+    return " and ".join(str(copy.path) for copy in copies)
+
+
+def _blocks_of(result: JsonObject) -> list[JsonObject]:
+    return [as_object(block) for block in as_list(result.get("content")) if not isinstance(block, AddedBlock)]
+
+
+def _text_in(block: JsonObject) -> Text | Unparsed | None:
+    text = (object_at(block, "resource") or block).get("text")
+    return text if isinstance(text, Text | Unparsed) else None
+
+
+def _is_long_resource(block: JsonObject) -> bool:
+    return block.get("type") == "resource" and encode(_text_in(block)).size > TEXT_BYTES
+
+
+def _is_cut(result: JsonObject, client: ClientLimits) -> bool:
+    texts = [_text_in(block) for block in _blocks_of(result)]
+    return max(encode(texts).size, encode(result.get("structuredContent")).size) > client.shown_text_bytes
+
+
+def _bytes_of(text: Text | Unparsed) -> bytes:
+    pieces = pieces_of_string(text.source) if isinstance(text, Unparsed) else [parse_whole(text)]
+    return b"".join(piece.encode(errors="replace") for piece in pieces)
+
+
+def _with_open_structure(result: JsonObject) -> JsonObject:
+    """Return the result with the keys of its structured content parsed, so that more can be added."""
+    structured = result.get("structuredContent")
+    if not isinstance(structured, Unparsed):
+        return result
+    members = msgspec.json.decode(structured.source, type=dict[str, msgspec.Raw])
+    return result | {"structuredContent": {key: Unparsed(memoryview(value)) for key, value in members.items()}}
+
+
+def _resources_in(result: JsonObject, call: ToolCall) -> list[_File]:
+    """Return the long text files that came as embedded resources."""
+    resources = [block["resource"] for block in filter(_is_long_resource, _blocks_of(result)) if "resource" in block]
+    return [
+        (
+            info_from_uri(as_text(resource.get("uri")), as_text(resource.get("mimeType")) or "text/plain"),
+            [_bytes_of(resource["text"])],
+        )
+        for resource in resources
+    ]
+
+
+def _data_in(result: JsonObject, call: ToolCall) -> list[_File]:
+    """Return the structured content, and whatever the texts say besides."""
+    sources = [_text_in(block) for block in _blocks_of(result) if not _is_long_resource(block)]
+    texts = [_as_compact_json(_bytes_of(text)) for text in sources if text is not None]
+    files: list[_File] = []
+    if result.get("structuredContent") is not None:
+        structured = result["structuredContent"]
+        data = _as_compact_json(structured.source if isinstance(structured, Unparsed) else encode(structured).whole())
+        if (wrapped := _only_string_in(data)) is not None:  # Python's SDK so wraps a tool's plain text.
+            texts = list(dict.fromkeys([*texts, _as_compact_json(wrapped)]))
+        else:
+            texts = _not_repeated_in(data, texts)
+            files.append((FileInfo(f"{call.name}-result.json"), _in_records(data)))
+    if len(texts) == 1 and texts[0].startswith((b"{", b"[")) and compact_json(texts[0]):
+        files.append((FileInfo(f"{call.name}-result.json"), _in_records(texts[0])))
+    elif any(texts):
+        files.append((FileInfo(f"{call.name}-result.txt"), [b"\n".join(texts)]))
+    return files
+
+
+def _as_compact_json(text: bytes | memoryview) -> bytes:
+    """Return any other text as it is."""
+    return compact_json(text) or bytes(text)
+
+
+def _only_string_in(data: bytes) -> bytes | None:
+    try:
+        members = without(msgspec.json.decode(data, type=dict[str, str | list[msgspec.Raw]]), *_OUR_KEYS)
+    except msgspec.DecodeError:
+        return None
+    values = list(members.values())
+    return values[0].encode() if len(values) == 1 and isinstance(values[0], str) else None
+
+
+def _not_repeated_in(data: bytes, texts: list[bytes]) -> list[bytes]:
+    """Return the texts that are not the structured content again, or one of its values."""
+    position, others = 0, []
+    for text in texts:
+        found = data.find(text, position) if text.startswith((b"{", b"[")) else -1
+        position = max(position, found)
+        others += [text] if found < 0 else []
+    if len(others) > 3 or not any(text.startswith((b"{", b"[")) for text in others):
+        return others
+    # A gateway in Go sorts the keys and writes 1.0 as 1, so only the values can be compared.
+    structure = without(as_object(json.loads(data)), *_OUR_KEYS)
+    return [
+        text for text in others if not compact_json(text) or json.loads(text) not in (structure, *structure.values())
+    ]
+
+
+def _in_records(data: bytes) -> Iterator[bytes]:
+    """JSON that msgspec refuses, as it does half a surrogate pair, is saved on one line."""
+    try:
+        sections = list(json_sections(data))
+    except (msgspec.DecodeError, RecursionError):
+        return iter([data])
+    return (piece.encode() for section in sections for piece in section.text)
+
+
+def _other_parts(result: JsonObject, room: int) -> tuple[JsonObject, JsonObject]:
+    """Split what is neither text nor structure into that which fits in the result, and that which does not."""
+    kept: JsonObject = {"content": []}
+    rest: JsonObject = {}
+    for key, value in without(result, "content", "structuredContent").items():
+        is_small = encode(value).size <= max(100, room // 8)
+        (kept if is_small else rest)[key] = value
+        room -= encode(value).size * is_small
+    for block in _blocks_of(result):
+        if _text_in(block) is None and (size := encode(block).size + 1) <= room:
+            room -= size
+            kept["content"].append(block)
+        elif _text_in(block) is None and block.get("type") != "image":  # A picture has been saved already.
+            rest.setdefault("content", []).append(block)
+    return kept, rest
+
+
+def _start_of(result: JsonObject, size: int) -> str:
+    """Return the start of its text if it has any, which is easier to read than JSON."""
+    texts = [text for block in _blocks_of(result)[:size] if (text := _text_in(block)) is not None]
+    text = "\n".join(_start_of_text(text)[:size] for text in texts)
+    structure = encode(result.get("structuredContent", result))
+    start = text.encode(errors="replace") if text.strip() else next(filter(None, structure.blocks()))
     shown = start[:size].decode(errors="ignore")
     # Escapes can make a character six bytes long.
     while len(json.dumps(shown, ensure_ascii=False).encode()) > 2 * size and len(shown) > 1:
@@ -69,15 +216,3 @@ def _start_of(result: JsonObject, encoded: EncodedMessage, size: int) -> str:
 
 def _start_of_text(text: Text | Unparsed) -> str:
     return next(pieces_of_string(text.source)) if isinstance(text, Unparsed) else start_of(text)
-
-
-def _pictures(result: JsonObject, limit: int) -> list[Json]:
-    """Those that fit beside the rest."""
-    room = limit - 4 * min(_START_BYTES, limit // 8) - 2048
-    kept = []
-    for block in map(as_object, as_list(result.get("content"))):
-        is_picture = block.get("type") == "image" or "blob" in as_object(block.get("resource"))
-        if is_picture and encode(block).size <= room:
-            room -= encode(block).size
-            kept.append(block)
-    return kept

@@ -22,25 +22,31 @@ from .quarantine import mark_as_downloaded
 if sys.platform != "win32":
     import fcntl
 
+# The subfolder for copies that nobody asked to keep.
+COPIES_FOLDER = "temporary-copies"
 _PARTIAL_NAME = re.compile(r"\.[0-9a-f]{16}\.part")
 
 
 class PartialFile:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, reserved_name: str | None = None) -> None:
+        """With a `reserved_name` it only holds that name. Raises FileExistsError if another does."""
         remove_abandoned(folder)
         self.folder = folder
         with self.explained():
             try:
-                folder.mkdir(0o700, parents=True, exist_ok=True)
+                if not folder.parent.exists():  # It is the download folder, if this one holds the copies.
+                    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+                folder.mkdir(0o700, exist_ok=True)
             except FileExistsError:  # A file is in the way, which "File exists" would not make clear.
                 raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR)) from None
-            while not self._create():
-                self._file.close()
+        while not self._create(reservation_of(folder / (reserved_name or os.urandom(8).hex()))):
+            self._file.close()
 
-    def _create(self) -> bool:
+    def _create(self, path: Path) -> bool:
         """False if another bridge removed it between its creation and its lock."""
-        self._path = self.folder / f".{os.urandom(8).hex()}.part"
-        self._file = self._path.open("x+b", buffering=0)
+        self._path = path
+        with self.explained():
+            self._file = self._path.open("x+b", buffering=0)
         if sys.platform != "win32":
             with contextlib.suppress(OSError):  # Where there are no locks, nobody takes it for abandoned.
                 fcntl.flock(self._file, fcntl.LOCK_EX)
@@ -110,9 +116,15 @@ class PartialFile:
     def explained(self) -> Iterator[None]:
         try:
             yield
+        except FileExistsError:
+            raise
         except OSError as error:
             reason = explain(error, "The bridge's setting ARCADE_DOWNLOAD_DIR can name another folder.")
             raise FileError(f"Could not save to {self.folder}: {reason}") from None
+
+
+def reservation_of(path: Path) -> Path:
+    return path.with_name(f".{hashlib.sha256(path.name.casefold().encode()).hexdigest()[:16]}.part")
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """Fetchers → a bounded channel → one writer, inside a cancel scope that enforces the size cap."""
 
+import functools
 from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
 
 import attrs
 import trio
@@ -38,6 +40,20 @@ class _Queued:
 
 
 @attrs.define
+class Arrival:
+    """What is known of a file while it arrives."""
+
+    info: FileInfo
+    head: bytes = b""
+    size: int = 0
+    is_complete: bool = False
+    # Set once the model has been told the path that the file will have.
+    promised: Path | None = None
+    # Held while the file gets its name, or the promise of one.
+    naming: trio.Lock = attrs.field(factory=trio.Lock)
+
+
+@attrs.define
 class DownloadSink:
     """The fetchers' end of the pipeline."""
 
@@ -45,6 +61,7 @@ class DownloadSink:
     _unwritten: set[OpenFiles]
     _cap: int
     _progress: Progress
+    arrival: Arrival
     _has_started_over: bool = False
     # No piece may reach beyond this, if it is set.
     stated_size: int | None = None
@@ -83,7 +100,9 @@ def _too_large(how: str) -> TooLarge:
     return TooLarge(f"The file {how}. The bridge's setting ARCADE_MAX_DOWNLOAD_BYTES raises the limit.")
 
 
-async def receive_file(folder: DownloadFolder, cap: int, fetch: Fetch, fallback_name: str, progress: Progress) -> Saved:
+async def receive_file(
+    folder: DownloadFolder, cap: int, fetch: Fetch, fallback_name: str, progress: Progress, arrival: Arrival
+) -> Saved:
     """`fetch` puts every piece and returns the file's name and type. Any failure leaves nothing behind."""
     queue, queued = trio.open_memory_channel[_Queued](_QUEUED_PIECES)
     unwritten: set[OpenFiles] = set()
@@ -104,14 +123,18 @@ async def receive_file(folder: DownloadFolder, cap: int, fetch: Fetch, fallback_
                 files = batch.pop().files
                 files.close()
                 unwritten.discard(files)
+            arrival.size += size
             await progress.advance(size)
 
     try:
         with within_cap:
             async with open_nursery() as nursery, queue:
                 nursery.start_soon(write_all_pieces)
-                info = await fetch(DownloadSink(queue, unwritten, cap, progress))
-            return await trio.to_thread.run_sync(folder.publish, partial, info, fallback_name)
+                info = await fetch(DownloadSink(queue, unwritten, cap, progress, arrival))
+            async with arrival.naming:
+                arrival.is_complete = True
+                publish = functools.partial(folder.publish, promised=arrival.promised)
+                return await trio.to_thread.run_sync(publish, partial, info, fallback_name)
         raise _too_large(f"grew over the limit of {human_size(cap)}")
     finally:
         for files in unwritten:

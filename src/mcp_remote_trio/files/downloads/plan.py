@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import math
 import re
 import string
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from ...tools.dispatchers import ToolCall
 from .. import media
 from ..apps import feeds_a_view, is_for_app_only
 from .chunks import Chunked, find_chunked
-from .download import Download
+from .download import Download, InBlock
 from .embedded import MIN_FILE_CHARACTERS, NATIVE_MEDIA_CHARACTERS, find_embedded
 from .fields import MIN_RUN_CHARACTERS, Field, fields_of, outputs_of
 from .links import find_links
@@ -34,6 +35,7 @@ class Audience:
     """Who gets the result."""
 
     max_result_bytes: int
+    shown_text_bytes: float = math.inf
     # A terminal shows no picture and plays no sound, so there even small ones are saved.
     is_a_model: bool = True
     has_reader: bool = True
@@ -48,6 +50,8 @@ class DownloadPlan:
     picture_characters: int = 0
     # Whether an MCP App reads the structured content, which must then stay as it is.
     feeds_view: bool = False
+    # The indexes of the image blocks that hold no base64, for which a client would reject the whole result.
+    empty_pictures: list[int] = attrs.field(factory=list)
 
 
 def plan_downloads(
@@ -75,6 +79,10 @@ def plan_downloads(
     call = calls[0] if len(calls) == 1 else outermost
     embedded = find_embedded(fields, blocks, call, plan.picture_characters)
     links = find_links(fields, blocks, call, gateway, bool(embedded)) if env.download_links and may_fetch else []
+    found = {spot.index for file in embedded for spot in file.spots if isinstance(spot, InBlock)}
+    plan.empty_pictures = [
+        index for index, block in enumerate(blocks) if block.get("type") == "image" and index not in found
+    ]
     if len(embedded) == 1:
         embedded[0].info = with_name_from_call(embedded[0].info, embedded[0].call.arguments)
     if len(embedded) > MAX_FILES:

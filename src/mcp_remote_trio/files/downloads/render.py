@@ -1,4 +1,4 @@
-"""Makes the result that the model gets: paths in place of bytes, and a report of what was saved. No I/O.
+"""Makes the result that the model gets: paths in place of bytes, and a report of what was saved. It writes nothing.
 
 The report goes in both copies of a result, since a client may show the model only one.
 """
@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
+from ...blobs.codec import dumps, parse_whole
 from ...blobs.places import Change, set_to, with_changes
-from ...blobs.text import length_of
+from ...blobs.text import length_of, start_of
 from ...errors import Outcome
-from ...protocol.messages import JsonObject, as_list, as_object, as_text, text_block
+from ...protocol.messages import JsonObject, as_list, as_object, as_text, text_block, without
 from ...protocol.outcomes import advice_for
 from ...text import excerpt
 from .. import media
@@ -21,7 +22,8 @@ from ..saved_files import StandIn
 from .chunks import Chunked
 from .download import Download, Embedded, InBlock, InField, Linked
 from .fields import Field
-from .folder import NotSaved, Saved, SavedOrNot
+from .folder import NotSaved, Saved, SavedOrNot, Unfinished
+from .partial import COPIES_FOLDER
 from .plan import Audience, DownloadPlan
 
 PATH_SUFFIX = "_local_path"
@@ -32,6 +34,10 @@ _FIRST_LINES = 10
 _FIRST_LINES_BYTES = 600
 # The most base64 that Anthropic's API takes for one image.
 _LARGEST_SHOWN = 5 * 2**20
+
+
+class AddedBlock(JsonObject):
+    """A text block that we add to a result, and that is therefore no part of its data."""
 
 
 @attrs.frozen
@@ -57,6 +63,11 @@ class Report:
             if isinstance(spot, InBlock) and spot.uri and not spot.stays
         ]
         warnings = [warning for file in files.values() if (warning := _warning_about(file))]
+        warnings += [
+            f"{outcome.path.name} is still downloading, and will be at {outcome.path}. {READ_FILE_TOOL} waits for it."
+            for outcome in outcomes.values()
+            if isinstance(outcome, Unfinished)
+        ]
         return cls(list(files.values()), list(dict.fromkeys([*sources, *warnings, *failures, *notes])), bool(failures))
 
     @property
@@ -73,6 +84,8 @@ def _failure_of(download: Download) -> str:
 
 
 def _warning_about(file: Saved) -> str | None:
+    if file.preview == [] and not media.is_text(file.head):
+        return f"{file.path.name} is not shown, since it is damaged or is no picture."
     if file.is_part:
         return f"Only part of the file came, which is {file.path.name}."
     return f"{file.path.name} does not end as its format does, so it may be incomplete." if file.lacks_ending else None
@@ -83,20 +96,27 @@ def render(
 ) -> JsonObject:
     """Return a new result. A part of it that has no change keeps its own spelling."""
     report = Report.of(outcomes, plan.notes)
+    if plan.empty_pictures:
+        blocks = [
+            _said_in_words(block) if index in plan.empty_pictures else block
+            for index, block in enumerate(result["content"])
+        ]
+        result = result | {"content": blocks}
     if not report.lines:
         return result
     result = as_object(with_changes(result, _changes(outcomes)))
-    excerpts = _excerpts(report.files, min(TEXT_BYTES, audience.max_result_bytes // 8) if audience.is_a_model else 0)
+    room = int(min(TEXT_BYTES, audience.max_result_bytes / 8, audience.shown_text_bytes / 2))
+    excerpts = _excerpts(report.files, room if audience.is_a_model else 0)
 
     blocks = _blocks_with_paths(as_list(result.get("content")), outcomes)
     for file, shown in excerpts.items():
         heading = "The text of" if shown.is_whole else "The first lines of"
         guess = f" (guessed to be {file.encoding})" if file.encoding else ""
-        blocks.append(text_block(f"{heading} {file.path.name}{guess}:\n{shown.text}"))
+        blocks.append(AddedBlock(text_block(f"{heading} {file.path.name}{guess}:\n{shown.text}")))
     lines = report.lines
     if audience.has_reader and any(_has_more_to_read(file, excerpts.get(file)) for file in report.files):
         lines.append(f"{READ_FILE_TOOL} reads a saved file.")
-    result = result | {"content": [*blocks, text_block("\n".join(lines))]}
+    result = result | {"content": [*blocks, AddedBlock(text_block("\n".join(lines)))]}
     # A file over the cap is our own choice. Any other failure in its chunks is the tool's.
     failed = [item for item, outcome in outcomes.items() if isinstance(outcome, NotSaved) and not outcome.is_over_cap]
     if len(failed) == len(outcomes) and any(isinstance(download, Chunked) for download in failed):
@@ -112,6 +132,11 @@ def render(
     return result
 
 
+def _said_in_words(picture: JsonObject) -> JsonObject:
+    fields = excerpt(start_of(dumps(without(picture, "type"))), 2000)
+    return text_block(f"[A picture is not shown, since it holds no base64: {fields}]")
+
+
 def _changes(outcomes: Mapping[Download, SavedOrNot]) -> Iterator[Change]:
     splices: dict[Field, list[tuple[InField, str]]] = {}
     for download, outcome in outcomes.items():
@@ -119,11 +144,11 @@ def _changes(outcomes: Mapping[Download, SavedOrNot]) -> Iterator[Change]:
             for spot in download.spots:
                 if isinstance(spot, InField) and (text := _text_for(spot, outcome)) is not None:
                     splices.setdefault(spot.field, []).append((spot, text))
-        elif isinstance(download, Linked) and (isinstance(outcome, Saved) or not download.is_guess):
+        elif isinstance(download, Linked) and not (isinstance(outcome, NotSaved) and download.is_guess):
             yield from (_added_beside(field, outcome) for field in download.fields)
         elif isinstance(download, Chunked) and isinstance(outcome, Saved):
             yield from ((place, functools.partial(download.finished, outcome)) for place in download.places)
-        elif isinstance(download, Chunked) and download.first is not None:
+        elif isinstance(download, Chunked) and (download.first is not None or isinstance(outcome, Unfinished)):
             yield from (set_to((*place, download.content_key), _path_or_reason(outcome)) for place in download.places)
     for field, replacements in splices.items():
         pieces, position = [], 0
@@ -144,7 +169,7 @@ def _text_for(spot: InField, outcome: SavedOrNot) -> str | None:
 
 
 def _path_or_reason(outcome: SavedOrNot) -> str:
-    if isinstance(outcome, Saved):
+    if not isinstance(outcome, NotSaved):
         return str(outcome.path)
     if outcome.content and media.is_text(outcome.content):
         return f"[Not saved. {outcome.reason} Its text follows.]\n{media.decode_text(outcome.content)}"
@@ -155,7 +180,7 @@ def _added_beside(field: Field, outcome: SavedOrNot) -> Change:
     """Return the change that puts a link's path, or the reason that it has none, in the object that has the link."""
     key, text = (
         (field.key + PATH_SUFFIX, str(outcome.path))
-        if isinstance(outcome, Saved)
+        if not isinstance(outcome, NotSaved)
         else (field.key + FAILURE_SUFFIX, outcome.reason)
     )
     index = field.place[-1]
@@ -177,12 +202,21 @@ def _blocks_with_paths(blocks: list[JsonObject], outcomes: Mapping[Download, Sav
     replacements = {}
     for download, outcome in outcomes.items():
         for spot in download.spots if isinstance(download, Embedded) else ():
-            if isinstance(spot, InBlock) and not spot.stays:
-                block = blocks[spot.index]
-                kept = {key: block[key] for key in ("annotations", "_meta") if key in block}
-                shown = _shown_in_place_of(block, outcome) if spot.is_picture else []
+            if not isinstance(spot, InBlock):
+                continue
+            block = blocks[spot.index]
+            kept = {key: block[key] for key in ("annotations", "_meta") if key in block}
+            shown = _shown_in_place_of(block, outcome) if spot.is_picture else []
+            if not spot.stays or not shown:
                 replacements[spot.index] = [text_block(_path_or_reason(outcome)) | kept, *shown]
+            elif _picture_in(shown[0]) != _picture_in(block):
+                replacements[spot.index] = [shown[0] | kept]
     return [new for index, block in enumerate(blocks) for new in replacements.get(index, [block])]
+
+
+def _picture_in(block: JsonObject) -> tuple[object, object]:
+    holder = as_object(block.get("resource")) or block
+    return holder.get("mimeType"), parse_whole(holder.get("data") or holder.get("blob"))
 
 
 def _shown_in_place_of(picture: JsonObject, outcome: SavedOrNot) -> list[JsonObject]:
@@ -190,8 +224,12 @@ def _shown_in_place_of(picture: JsonObject, outcome: SavedOrNot) -> list[JsonObj
     if isinstance(outcome, Saved) and outcome.preview is not None:
         return outcome.preview
     holder = as_object(picture.get("resource")) or picture
-    is_viewable = media.is_viewable(as_text(holder.get("mimeType")))
-    return [picture] if is_viewable and length_of(holder.get("data") or holder["blob"]) <= _LARGEST_SHOWN else []
+    is_viewable = media.is_viewable(as_text(holder.get("mimeType"))) or (
+        isinstance(outcome, Saved) and media.is_viewable(outcome.media_type)
+    )
+    return (
+        [picture] if is_viewable and length_of(holder.get("data") or holder.get("blob") or "") <= _LARGEST_SHOWN else []
+    )
 
 
 def entry_for(file: Saved, text: str | None = None) -> JsonObject:
@@ -208,6 +246,8 @@ class _Excerpt:
 def _has_more_to_read(file: Saved, shown: _Excerpt | None) -> bool:
     if shown is not None:
         return not shown.is_whole
+    if file.path.parent.name == COPIES_FOLDER:
+        return False
     return file.media_type != media.UNKNOWN and not file.media_type.startswith(("audio/", "video/"))
 
 

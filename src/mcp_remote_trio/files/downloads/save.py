@@ -11,7 +11,7 @@ from ...blobs.decoding import HEAD_BYTES
 from ...blobs.text import Text
 from ...errors import BridgeError, FileError, TooLarge
 from ...open_files import OpenFiles
-from ...protocol.messages import READ_RESOURCE, JsonObject, as_list, as_object, as_text
+from ...protocol.messages import READ_RESOURCE, JsonObject, Request, as_list, as_object, as_text
 from ...settings import Environment
 from ...tasks import open_nursery
 from ...text import excerpt, over_limit
@@ -27,13 +27,16 @@ from .fetch_link import check_is_the_file, fetch_link
 from .fields import is_content_key
 from .folder import DownloadFolder, NotSaved, Saved, SavedOrNot
 from .held_links import HeldLinks
-from .names import PART_EXTENSION, FileInfo, with_name_from_call
-from .pipeline import DownloadSink, Piece, receive_file
+from .names import PART_EXTENSION, FileInfo, info_from_uri, with_name_from_call
+from .pipeline import Arrival, DownloadSink, Piece, receive_file
 from .plan import DownloadPlan
+from .running import RunningDownloads
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 4
+# The base64 of a picture that had to be made smaller.
+_SMALLER_CHARACTERS = 700_000
 _READ_RESOURCE_SECONDS = 45
 
 
@@ -48,6 +51,10 @@ class Saver:
     network: Network
     held_links: HeldLinks
     reader: Reader
+    running: RunningDownloads
+    # The request whose result it is, and when that result has to be given.
+    cause: Request
+    deadline: float
 
     async def save_all(self, plan: DownloadPlan) -> dict[Download, SavedOrNot]:
         """Return the outcomes in the plan's order."""
@@ -56,20 +63,40 @@ class Saver:
         remote = [download for download in plan.downloads if not isinstance(download, Embedded)]
         if embedded:
             outcomes |= await trio.to_thread.run_sync(lambda: {file: self._save_embedded(file) for file in embedded})
-        for file in embedded:
-            outcome = outcomes[file]
-            if isinstance(outcome, Saved) and any(_needs_a_preview(spot) for spot in file.spots):
-                outcome.preview = await self._preview_of(outcome, plan.picture_characters)
-        slots = trio.Semaphore(_AT_ONCE)
-
-        async def save_one(download: Download) -> None:
-            async with slots:
-                outcomes[download] = await self.save_remote(download, is_alone=len(remote) == 1)
-
-        async with open_nursery() as nursery:
-            for download in remote:
-                nursery.start_soon(save_one, download)
+        with trio.move_on_at(self.deadline):
+            async with open_nursery() as nursery:
+                for file in embedded:
+                    outcome = outcomes[file]
+                    if isinstance(outcome, Saved) and any(map(self._needs_a_preview, file.spots)):
+                        is_small = file.decoded.size <= plan.picture_characters // 4 * 3
+                        room = (
+                            plan.picture_characters if is_small else min(plan.picture_characters, _SMALLER_CHARACTERS)
+                        )
+                        nursery.start_soon(self._add_preview, outcome, room)
+        outcomes |= await self.save_remote(remote, is_alone=len(remote) == 1)
         return {download: outcomes[download] for download in plan.downloads}
+
+    async def save_remote(self, downloads: list[Download], is_alone: bool) -> dict[Download, SavedOrNot]:
+        """Return by the deadline. A download that has not finished by then goes on."""
+        save = functools.partial(self._receive, trio.Semaphore(_AT_ONCE), is_alone)
+        started = [self.running.start(download, save, self.cause.files) for download in downloads]
+        try:
+            with trio.move_on_at(self.deadline):
+                for item in started:
+                    await item.has_ended.wait()
+            return {item.download: await self.running.outcome_for_now(item, self.folder) for item in started}
+        except trio.Cancelled:
+            for item in started:
+                item.scope.cancel()
+            for item in started:
+                await item.cancel()
+            raise
+
+    def _needs_a_preview(self, spot: InField | InBlock) -> bool:
+        """A picture that the model's API rejects can end the conversation, so even a small one is opened first."""
+        if not (isinstance(spot, InBlock) and spot.is_picture):
+            return False
+        return spot.has_data_prefix or not (spot.stays and self.cause.client.mends_pictures)
 
     def _save_embedded(self, file: Embedded) -> SavedOrNot:
         """It blocks."""
@@ -83,31 +110,34 @@ class Saver:
         origins = {origin for spot in file.spots if isinstance(spot, InField) and (origin := origin_of(spot))}
         try:
             sha256 = decoded.sha256 if origins else None
-            saved = self.folder.save(decoded.blocks(), info, file.call.name, origins, sha256)
+            saved = (self.folder.copies if file.is_only_shown else self.folder).save(
+                decoded.blocks(), info, file.call.name, origins, sha256
+            )
         except FileError as error:
             return NotSaved(str(error), content)
         saved.is_part = file.part is not None
         saved.lacks_ending = media.ends_as_its_format_does(decoded.head, decoded.tail, decoded.size) is False
         return saved
 
-    async def _preview_of(self, saved: Saved, max_characters: int) -> list[JsonObject] | None:
-        """Return the blocks that show a smaller copy of a picture, or None if making one failed."""
-        if media.is_text(saved.head):  # SVG, which the model gets as text.
-            return []
+    async def _add_preview(self, saved: Saved, max_characters: int) -> None:
+        """Give a picture the blocks that show it, in a form that models take. It keeps None if making them fails."""
         try:
-            return [await self.reader.picture_of(saved.path, max_characters)]
+            is_svg = media.is_text(saved.head)  # The model gets that as text.
+            saved.preview = [] if is_svg else [await self.reader.picture_of(saved.path, max_characters)]
         except UnreadableFile:  # No model could have seen it either.
-            return []
+            saved.preview = []
         except FileError as error:
             log.warning("No smaller copy of %s: %s", saved.path.name, error)
-            return None
 
-    async def save_remote(self, download: Download, is_alone: bool = True) -> SavedOrNot:
+    async def _receive(self, slots: trio.Semaphore, is_alone: bool, download: Download, arrival: Arrival) -> SavedOrNot:
+        if isinstance(download, Linked):
+            info = download.info if download.info.name else info_from_uri(download.address, download.info.media_type)
+            arrival.info = with_name_from_call(info, download.call.arguments) if is_alone else info
         try:
-            with OpenFiles() as files:
-                fetch = functools.partial(self._fetch, download, is_alone, files)
-                cap = self.env.max_download_bytes
-                return await receive_file(self.folder, cap, fetch, download.call.name, self.progress)
+            async with slots:
+                with OpenFiles() as files:
+                    fetch, cap = functools.partial(self._fetch, download, is_alone, files), self.env.max_download_bytes
+                    return await receive_file(self.folder, cap, fetch, download.call.name, self.progress, arrival)
         except BridgeError as error:
             return NotSaved(str(error), is_over_cap=isinstance(error, TooLarge))
 
@@ -148,10 +178,6 @@ def origin_of(spot: InField) -> Origin | None:
     if not spot.spelling.prefix and (not field.key or (is_content_key(field.key) and len(field.parents) == 1)):
         return None
     return Origin(Origin.key_for(field.key, field.is_in_list), spot.spelling)
-
-
-def _needs_a_preview(spot: InField | InBlock) -> bool:
-    return isinstance(spot, InBlock) and spot.is_picture and not spot.stays
 
 
 def _piece_of(contents: JsonObject, link: Linked, info: FileInfo) -> Piece:

@@ -3,7 +3,7 @@
 For each of these lists, it writes these lines of JSON to stdout:
 
     pages NAME MEMBER ENCODING PAGE_BYTES     a `Page` for each page, and then {"outline": ..., "is_cut": ...}
-    picture NAME MEMBER INDEX MAX_BYTES       an image block
+    picture NAME MEMBER INDEX BYTES SIDE      an image block
 
 For a file that it cannot read, it ends stderr with the reason as a JSON string.
 """
@@ -33,7 +33,7 @@ def main() -> int:
             if command == "pages":
                 _write_pages(paginate(formats.sections_of(source._replace(encoding=rest[0])), page_bytes=rest[1]))
             else:
-                _write_line(formats.image_block_of(source, index=rest[0], max_bytes=rest[1]))
+                _write_line(formats.image_block_of(source, *rest))
     except MemoryError:
         return EXIT_OUT_OF_MEMORY
     except Unreadable as error:

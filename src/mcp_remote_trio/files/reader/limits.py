@@ -11,5 +11,9 @@ MAX_OUTPUT_BYTES = 512 * 2**20
 PAGE_BYTES = 8000
 PAGE_LINES = 1000
 
+# In pixels. Anthropic's API refuses a picture over the first in a conversation with many, and over the second in any.
+MAX_SIDE = 2000
+REFUSED_SIDE = 8000
+
 EXIT_UNREADABLE = 3
 EXIT_OUT_OF_MEMORY = 4

@@ -25,7 +25,7 @@ from ...text import excerpt
 from ..paths import parse_path
 from ..saved_files import SavedFiles, SavedRecord
 from . import search
-from .limits import PAGE_BYTES
+from .limits import MAX_SIDE, PAGE_BYTES, REFUSED_SIDE
 from .pages import Page
 from .sandbox import UnreadableFile, run_child
 from .tool import READ_FILE_ENTRY
@@ -85,7 +85,7 @@ class Reader:
         self._supervisor = supervisor
         limit = env.max_result_bytes or sys.maxsize  # A page fits every known client.
         self._page_bytes = max(100, min(PAGE_BYTES, limit // 3))
-        self._picture_characters = int(limit * 0.8)
+        self._picture_characters = min(_PICTURE_CHARACTERS, int(limit * 0.8))
         self._children = trio.CapacityLimiter(_CHILDREN_AT_ONCE)
         self._kept: dict[_Reading, _Kept] = {}
         # Calls that ask for one file at once share one parsing.
@@ -112,8 +112,8 @@ class Reader:
             return tool_error(str(error))
 
     async def picture_of(self, path: Path, max_characters: int) -> JsonObject:
-        """Return an image block with a copy of a saved picture."""
-        return await self._render(_Reading(await self._find(str(path), path.parent)), 0, max_characters)
+        """Return an image block that a model's API takes: the saved picture itself if it can be, or a mended copy."""
+        return await self._render(_Reading(await self._find(str(path), path.parent)), 0, max_characters, REFUSED_SIDE)
 
     async def _find(self, given: Json, folder: Path) -> SavedRecord:
         if not isinstance(given, str) or not given.strip():
@@ -141,7 +141,7 @@ class Reader:
         if as_picture or "text" not in page:
             return [
                 text_block("\n".join(lines)),
-                await self._render(reading, page["picture"], self._picture_characters),
+                await self._render(reading, page["picture"], self._picture_characters, MAX_SIDE),
             ]
         lines += [repeated for start, _, repeated in page["sections"] if start < 0 and repeated]
         return [text_block("\n".join([*lines, page["text"]]))]
@@ -167,11 +167,10 @@ class Reader:
         if self._kept.get(reading) is kept:
             del self._kept[reading]
 
-    async def _render(self, reading: _Reading, index: int, max_characters: int) -> JsonObject:
-        max_bytes = min(max_characters, _PICTURE_CHARACTERS) // 4 * 3
+    async def _render(self, reading: _Reading, index: int, max_characters: int, max_side: int) -> JsonObject:
         with OpenFiles() as files:
             source = await trio.to_thread.run_sync(self._saved_files.open, reading.record, files)
-            pages = await self._run("picture", reading, [index, max_bytes], source, files)
+            pages = await self._run("picture", reading, [index, max_characters // 4 * 3, max_side], source, files)
             block: JsonObject = await trio.to_thread.run_sync(pages.read, 1)
             return block
 

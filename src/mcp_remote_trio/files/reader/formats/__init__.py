@@ -117,19 +117,19 @@ def member_of(source: Source, wanted: str | None) -> Source:
     return member_of(Source(io.BytesIO(content), name), wanted[len(name) + 1 :] if inner else None)
 
 
-def image_block_of(source: Source, index: int, max_bytes: int) -> dict[str, str]:
+def image_block_of(source: Source, index: int, max_bytes: int, max_side: int) -> dict[str, str]:
     from . import pictures
 
     kind = _kind_of(source)
     if kind == "compressed":
         from .archives import decompressed
 
-        return image_block_of(decompressed(source), index, max_bytes)
+        return image_block_of(decompressed(source), index, max_bytes, max_side)
     if kind != "pdf":
-        return pictures.as_image_block(pictures.open_picture(source, index), max_bytes)
+        return pictures.as_image_block(pictures.open_picture(source, index), max_bytes, max_side)
     from . import pdf
 
-    return pictures.as_image_block(pictures.Picture(pdf.render(source, index, pictures.MAX_SIDE)), max_bytes)
+    return pictures.as_image_block(pictures.Picture(pdf.render(source, index, max_side)), max_bytes)
 
 
 def unknown_kind(name: str | None) -> Unreadable:

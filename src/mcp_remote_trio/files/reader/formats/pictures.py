@@ -8,11 +8,10 @@ from typing import IO, NamedTuple
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ... import media
+from ..limits import MAX_SIDE
 from ..pages import Section
 from . import Source, unknown_kind
 
-# Anthropic's API refuses a larger one in a conversation with many pictures.
-MAX_SIDE = 2000
 # Left to itself, Pillow would also run Ghostscript on what looks like PostScript.
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP", "ICO", "AVIF")
 _VIEWABLE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
@@ -43,8 +42,9 @@ def open_picture(source: Source, index: int) -> Picture:
     return Picture(image, source.stream)
 
 
-def as_image_block(picture: Picture, max_bytes: int) -> dict[str, str]:
-    data, image_format = _as_it_is(picture, max_bytes) or _smaller(picture.image, max_bytes)
+def as_image_block(picture: Picture, max_bytes: int, max_side: int = MAX_SIDE) -> dict[str, str]:
+    """A picture within both limits is left as it is. Any other is brought down to `MAX_SIDE`."""
+    data, image_format = _as_it_is(picture, max_bytes, max_side) or _smaller(picture.image, max_bytes)
     return {"type": "image", "mimeType": Image.MIME[image_format], "data": base64.b64encode(data).decode()}
 
 
@@ -56,10 +56,10 @@ def _open(source: Source) -> Image.Image:
         raise unknown_kind(media.sniff(source.head)) from None
 
 
-def _as_it_is(picture: Picture, max_bytes: int) -> tuple[bytes, str] | None:
+def _as_it_is(picture: Picture, max_bytes: int, max_side: int) -> tuple[bytes, str] | None:
     image, source = picture
     is_plain = image.format in _VIEWABLE_FORMATS and not getattr(image, "is_animated", False)
-    if source is None or not is_plain or max(image.size) > MAX_SIDE:
+    if source is None or not is_plain or max(image.size) > max_side:
         return None
     image.load()  # A damaged picture would have the model's API refuse the whole conversation.
     source.seek(0)

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from ... import media
 from ..limits import PAGE_BYTES
@@ -17,6 +18,7 @@ _MAX_JSON_BYTES = 200 * 2**20
 # A larger object or list is spread over lines.
 _RECORD_BYTES = 2000
 _MAX_OUTLINE_DEPTH = 3
+_BATCH_ITEMS = 1000
 # An escaped backslash, or characters beyond ASCII. Left as escapes, those could not be found.
 _ESCAPES = re.compile(rb"\\(?:\\|u(?!00[0-7])....(?:\\u[dD][c-fC-F]..)?)")
 
@@ -59,18 +61,22 @@ def _telling_bytes(source: Source) -> bytes:
 
 
 def _as_json(source: Source) -> Iterator[Section] | None:
-    """Return None if it is short, or is not one JSON value. Numbers keep their digits, since none is parsed."""
-    import msgspec
-
+    """Return None if it is short, or is not one JSON value."""
     content = source.stream.read(_MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8)
     source.stream.seek(0)
+    compact = compact_json(content) if len(content) > PAGE_BYTES else None
+    return None if compact is None else json_sections(compact)
+
+
+def compact_json(content: bytes | memoryview) -> bytes | None:
+    """Return JSON with no spaces or needless escapes, or None if it is no JSON. Numbers keep their digits."""
+    import msgspec
+
     try:
-        compact = msgspec.json.format(content, indent=-1) if len(content) > PAGE_BYTES else None
+        compact = msgspec.json.format(content, indent=-1)
     except (msgspec.DecodeError, RecursionError):
         return None
-    if compact is not None:
-        compact = _ESCAPES.sub(lambda found: _unescaped(found[0]), compact)
-    return None if compact is None else _json_sections(compact, "", "", "", depth=0)
+    return _ESCAPES.sub(lambda found: _unescaped(found[0]), compact)
 
 
 @functools.cache
@@ -78,8 +84,13 @@ def _unescaped(escape: bytes) -> bytes:
     return escape if escape == b"\\\\" else str(json.loads(b'"%s"' % escape)).encode(errors="backslashreplace")
 
 
-def _json_sections(source: bytes, before: str, after: str, path: str, depth: int) -> Iterator[Section]:
-    """Yield one value, with the key `before` it and the comma `after` it. `path` names it in the outline."""
+def json_sections(
+    source: bytes, before: str = "", after: str = "", path: str = "", depth: int = 0
+) -> Iterator[Section]:
+    """Yield compact JSON with a record on each line, with the key `before` it and the comma `after` it.
+
+    `path` names the value in the outline.
+    """
     import msgspec
 
     is_list = source.startswith(b"[")
@@ -92,13 +103,19 @@ def _json_sections(source: bytes, before: str, after: str, path: str, depth: int
     opening, closing = "[]" if is_list else "{}"
     yield Section(text=[f"{before}{opening}\n"], title=title)
     if is_list and max(map(len, items)) <= PAGE_BYTES:  # The usual table, in one step.
-        yield Section(text=[b",\n".join(items).decode(errors="replace"), "\n"], title=title)
+        yield Section(text=_lines_of(items), title=title)
         items = []
     for index, item in enumerate(items, 1):
-        yield from _json_sections(bytes(item), "", "," * (index < len(items)), title, _MAX_OUTLINE_DEPTH)
+        yield from json_sections(bytes(item), "", "," * (index < len(items)), title, _MAX_OUTLINE_DEPTH)
     for index, (key, item) in enumerate(members, 1):
         is_listed = depth == 0 or (depth < _MAX_OUTLINE_DEPTH and len(item) > _RECORD_BYTES)
         inner_path = f"{path}.{key}".removeprefix(".") if is_listed else path
         spelled = json.dumps(key, ensure_ascii=False)
-        yield from _json_sections(bytes(item), f"{spelled}:", "," * (index < len(members)), inner_path, depth + 1)
+        yield from json_sections(bytes(item), f"{spelled}:", "," * (index < len(members)), inner_path, depth + 1)
     yield Section(text=[f"{closing}{after}\n"])
+
+
+def _lines_of(items: list[Any]) -> Iterator[str]:
+    for start in range(0, len(items), _BATCH_ITEMS):
+        ending = ",\n" if start + _BATCH_ITEMS < len(items) else "\n"
+        yield b",\n".join(items[start : start + _BATCH_ITEMS]).decode(errors="replace") + ending

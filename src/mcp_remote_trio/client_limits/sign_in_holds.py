@@ -5,24 +5,20 @@ import math
 import attrs
 import trio
 
-from ..errors import BridgeError, SignInRequired
-from ..protocol.clients import UNKNOWN_CLIENT, ClientLimits
+from ..auth.link_offer import LinkOffer, can_show_a_link
+from ..auth.shared_sign_in import SharedSignIn
+from ..errors import SignInRequired
+from ..protocol.clients import UNKNOWN_CLIENT, ClientLimits, in_time_for
 from ..protocol.messages import DISCOVER, INITIALIZE, LISTEN, Caller, Request
 from ..protocol.versions import LISTS, stateless_version
 from ..settings import Settings
 from ..tasks import open_nursery
-from .link_offer import LinkOffer, can_show_a_link
-from .shared_sign_in import SharedSignIn
-
-# A client's clock starts before the bridge has, and our answer must still get there.
-_MARGIN_SECONDS = 3
 
 
 def hold_seconds(client: ClientLimits, method: str) -> float:
     """Return how long a request may be held before that client would give up on it."""
     limits = {DISCOVER: client.discovery_seconds, INITIALIZE: client.handshake_seconds, LISTEN: math.inf}
-    limit = client.first_lists_seconds if method in LISTS else limits.get(method, client.call_seconds)
-    return limit - _MARGIN_SECONDS
+    return in_time_for(client.first_lists_seconds if method in LISTS else limits.get(method, client.call_seconds))
 
 
 @attrs.define(eq=False)
@@ -38,19 +34,16 @@ class _Hold:
     question: trio.Lock = attrs.field(factory=trio.Lock)
 
 
-class Holds:
+class SignInHolds:
     def __init__(self, settings: Settings, sign_in: SharedSignIn) -> None:
         self._settings = settings
         self._sign_in = sign_in
-        # When the client began to wait for the bridge to start, and for its lists. It asks for those one by one.
-        self._start_began_at: float | None = None
-        self._lists_began_at: float | None = None
         self._holds: set[_Hold] = set()
         self._link_offer = LinkOffer(settings.gateway)
 
-    async def hold(self, request: Request, caller: Caller, need: SignInRequired, arrived_at: float) -> bool:
+    async def hold(self, request: Request, caller: Caller, need: SignInRequired, began_at: float) -> bool:
         """Returns whether the person signed in before the client would have given up."""
-        hold = _Hold(request, caller, began_at=self._start_of_wait(request, arrived_at))
+        hold = _Hold(request, caller, began_at)
         self._holds.add(hold)
         self._set_deadline(hold)
         try:
@@ -62,41 +55,19 @@ class Holds:
                 # A stateless client's request has ended with our question, and no tool may run until it is back.
                 async with hold.question:
                     return not hold.scope.cancel_called
-        except BridgeError:
-            # In the pause after a failure no sign-in begins, so none would end and clear these.
-            self._start_began_at = self._lists_began_at = None
-            raise
         finally:
             self._holds.remove(hold)
 
     async def start_afresh(self) -> None:
         """When a sign-in has ended, in any way."""
-        self._start_began_at = self._lists_began_at = None
         finished_offer, self._link_offer = self._link_offer, LinkOffer(self._settings.gateway)
         await finished_offer.complete()
-
-    def _start_of_wait(self, request: Request, arrived_at: float) -> float:
-        if request.method in (INITIALIZE, DISCOVER):
-            # A client may send the one, and the other while that is unanswered.
-            if self._start_began_at is None or not request.client.has_one_start:
-                self._start_began_at = arrived_at
-            return self._start_began_at
-        if request.method not in LISTS:
-            return arrived_at
-        if self._lists_began_at is None:
-            self._lists_began_at = arrived_at
-        if request.client.has_one_start and self._start_began_at is not None:
-            return self._start_began_at
-        return self._lists_began_at
 
     def _set_deadline(self, hold: _Hold) -> None:
         """A person who has no link can only get it from the model, so then a long hold would gain nothing."""
         person = self._sign_in.person
         has_link = person.has_browser or self._link_offer.stands
-        client = hold.request.client
-        if self._settings.env.client_start_seconds is not None:
-            client = attrs.evolve(client, first_lists_seconds=self._settings.env.client_start_seconds)
-        seconds = hold_seconds(client, hold.request.method)
+        seconds = hold_seconds(hold.request.client, hold.request.method)
         if not has_link:
             seconds = min(seconds, hold_seconds(UNKNOWN_CLIENT, hold.request.method))
         if person.is_at_terminal or hold.question.locked():

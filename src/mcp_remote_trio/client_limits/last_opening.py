@@ -1,4 +1,4 @@
-"""What the gateway last answered to a client's opening, for when a sign-in holds up the next one.
+"""What the gateway last answered to a client's opening, for when the next one has to be answered in its place.
 
 It is one file for each account and era: {"version": 1, "result": ...}. A file that cannot be used is only ignored.
 """
@@ -9,10 +9,10 @@ from pathlib import Path
 
 import trio
 
+from ..auth.locks import state_file
+from ..auth.records import Account
 from ..protocol.messages import JsonObject, as_object, object_at
 from ..system import write_atomically
-from .locks import state_file
-from .records import Account
 
 FORMAT_VERSION = 1
 _KEPT = ("capabilities", "instructions", "serverInfo")
@@ -35,6 +35,7 @@ class LastOpening:
         if kept != await self.recall(method):
             with contextlib.suppress(OSError, TypeError):  # Part of a very large one may be on disk.
                 content = json.dumps({"version": FORMAT_VERSION, "result": kept}).encode()
+                await trio.Path(self._folder).mkdir(0o700, parents=True, exist_ok=True)
                 await trio.to_thread.run_sync(write_atomically, self._path(method), content)
 
     def _path(self, method: str) -> Path:

@@ -3,13 +3,10 @@
 import pytest
 import trio.testing
 
-from mcp_remote_trio.auth.holds import Holds
-from mcp_remote_trio.auth.person import PersonBehindClient
-from mcp_remote_trio.auth.sign_in_gate import SIGN_IN_TOOL
-from mcp_remote_trio.errors import AuthError, SignInRequired
-from mcp_remote_trio.net.urls import Url
-from mcp_remote_trio.protocol.messages import Notification, Request
-from mcp_remote_trio.settings import Environment, Settings
+from mcp_remote_trio.auth.shared_sign_in import SharedSignIn
+from mcp_remote_trio.client_limits.holding import SIGN_IN_TOOL
+from mcp_remote_trio.errors import AuthError
+from mcp_remote_trio.protocol.messages import Notification
 
 from ..support.client import eventually, text_of
 from ..support.http import fetch, free_port
@@ -19,9 +16,9 @@ from ..support.in_process import Host, after_exactly, bridge_to, until
 @pytest.mark.parametrize(
     ("client", "env", "opening", "listing", "call"),
     [
-        ("unknown", {}, 8, 20, 45),
+        ("unknown", {}, 8, 20, 50),
         ("opencode", {}, 27, 27, 57),
-        ("opencode", {"no_browser": True}, 8, 20, 45),
+        ("opencode", {"no_browser": True}, 8, 20, 50),
         ("codex-mcp-client", {}, 8, 27, 297),
         ("codex-mcp-client", {"client_start_seconds": 200}, 8, 197, 297),
         ("claude-code", {}, 27, 0, 597),
@@ -126,7 +123,7 @@ async def test_declining_the_only_link_ends_that_call_and_shortens_the_others(
         await trio.testing.wait_all_tasks_blocked(0.3)
         has_decided.set()
         assert "did not run" in text_of(await first.get())
-        assert "did not run" in text_of(await after_exactly(45, second, mock_clock))
+        assert "did not run" in text_of(await after_exactly(50, second, mock_clock))
     assert gateway.calls("echo") == []
 
 
@@ -137,21 +134,49 @@ async def test_a_question_that_a_stateless_client_drops_is_put_again(world, gate
         assert reply["result"]["resultType"] == "input_required"
 
 
-async def test_a_listing_that_failed_in_the_pause_does_not_use_up_the_next_ones_time(mock_clock):
-    class SignIn:
-        person = PersonBehindClient(settings := Settings(gateway=Url.parse("http://127.0.0.1:1"), env=Environment()))
-        is_pausing = True
+async def test_a_listing_that_failed_in_the_pause_does_not_use_up_the_next_ones_time(
+    world, gateway, authority, mock_clock, monkeypatch
+):
+    async def finish(self, need):
+        if not pauses:
+            await trio.sleep_forever()
+        raise pauses.pop()
 
-        async def finish(self, need):
-            if self.is_pausing:
-                raise AuthError("Denied.")
-            await trio.sleep(5)
+    pauses, authority.open_methods = [AuthError("Denied.")], {"initialize", "notifications/initialized"}
+    monkeypatch.setattr(SharedSignIn, "finish", finish)
+    async with bridge_to(gateway) as host:
+        await host.open()
+        with pytest.raises(AuthError):
+            await host.begin("tools/list").get()
+        mock_clock.jump(60)
+        reply = host.begin("tools/list")
+        await trio.testing.wait_all_tasks_blocked(0.3)
+        assert (await after_exactly(20, reply, mock_clock))["tools"][0]["name"] == SIGN_IN_TOOL
 
-    mock_clock.autojump_threshold = 0
-    sign_in = SignIn()
-    holds, need = Holds(sign_in.settings, sign_in), SignInRequired("", {}, None)
-    with pytest.raises(AuthError):
-        await holds.hold(Request("tools/list"), None, need, trio.current_time())
-    await trio.sleep(60)
-    sign_in.is_pausing = False
-    assert await holds.hold(Request("tools/list"), None, need, trio.current_time())
+
+@pytest.fixture
+def tool_asks(gateway, authority):
+    """The gateway takes every request, and a tool's result asks for the sign-in."""
+
+    def private(call):
+        if "authorization" in gateway.seen[-1].headers:
+            return {"content": []}
+        challenge = f'Bearer resource_metadata="{gateway.root}/.well-known/oauth-protected-resource/mcp"'
+        return {"content": [], "isError": True, "_meta": {"mcp/www_authenticate": [challenge]}}
+
+    authority.open_methods = {"initialize", "notifications/initialized", "tools/list", "tools/call"}
+    gateway.add_tool("private", private, raw=True)
+
+
+async def test_a_challenge_in_a_tools_result_starts_a_sign_in(world, gateway, tool_asks):
+    client = await world.connect(gateway)
+    call = await client.begin("tools/call", name="private", arguments={})
+    await world.approve()
+    assert "Call the tool again" in text_of((await client.reply_to(call))["result"])
+    assert len(gateway.calls("private")) == 1
+    assert "isError" not in await client.call("private")
+
+
+async def test_a_challenge_in_a_tools_result_names_the_command_if_no_tab_may_open(world, gateway, tool_asks):
+    client = await world.connect(gateway, ARCADE_AUTO_LOGIN="0")
+    assert "mcp-remote-trio login" in text_of(await client.call("private"))

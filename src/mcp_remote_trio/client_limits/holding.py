@@ -1,0 +1,328 @@
+"""Holds a request while the gateway needs a sign-in, or cannot be reached at the start.
+
+A person or a network may take minutes, and a client will not. So each request is held for as long as the client
+waits, and is then answered here in a way that lets the client carry on. It is told when its lists have changed.
+"""
+
+import logging
+import math
+
+import trio
+
+from .. import NAME, __version__
+from ..auth.challenge import parse_challenge
+from ..auth.credentials import Credentials
+from ..auth.flow import static_credential_refused
+from ..auth.shared_sign_in import SharedSignIn
+from ..errors import (
+    METHOD_NOT_FOUND,
+    AuthError,
+    BridgeError,
+    NotDelivered,
+    Outcome,
+    RpcError,
+    SignInRequired,
+    Throttled,
+    TlsError,
+)
+from ..files.output_schema import with_note
+from ..protocol.clients import UNKNOWN_CLIENT
+from ..protocol.messages import (
+    ACKNOWLEDGED,
+    CALL_TOOL,
+    DISCOVER,
+    INITIALIZE,
+    LIST_TOOLS,
+    LISTEN,
+    PING,
+    Caller,
+    CallerProxy,
+    Json,
+    JsonObject,
+    Notification,
+    Peer,
+    PeerProxy,
+    Request,
+    as_object,
+    as_text,
+    object_at,
+    text_block,
+    tool_error,
+)
+from ..protocol.outcomes import advice_for, may_resend, outcome_of_call
+from ..protocol.versions import (
+    LIST_CHANGES,
+    LISTS,
+    SERVER_INFO_KEY,
+    agreed_version,
+    own_request,
+    stateless_version,
+)
+from ..shared_work import SharedWork
+from ..tasks import Supervisor
+from ..timing import Backoff
+from .last_opening import LastOpening
+from .sign_in_holds import SignInHolds, hold_seconds
+
+log = logging.getLogger(__name__)
+
+SIGN_IN_TOOL = "mcp_remote_sign_in"
+CONNECT_TOOL = "mcp_remote_connect"
+_OPENINGS = (INITIALIZE, DISCOVER)
+# OpenAI's Apps SDK has a tool ask for a sign-in under this key, with what would be a `WWW-Authenticate` header.
+_CHALLENGE_KEY = "mcp/www_authenticate"
+_RECONNECT = (
+    "This server connected while the user was still signing in, so its own instructions and some of its features "
+    "are missing. Once they have signed in, they can reconnect it to get those."
+)
+
+
+class Holding(PeerProxy):
+    def __init__(
+        self, inner: Peer, credentials: Credentials, sign_in: SharedSignIn | None, supervisor: Supervisor
+    ) -> None:
+        """With no `sign_in`, a request that needs one fails."""
+        super().__init__(inner)
+        self._credentials = credentials
+        self._settings = settings = credentials.settings
+        self._sign_in = sign_in
+        self._supervisor = supervisor
+        self._last_opening = LastOpening(settings.env.state_dir, credentials.authorizer.account)
+        self._holds = SignInHolds(settings, sign_in) if sign_in else None
+        if sign_in:
+            sign_in.observers.append(self._after_sign_in)
+        self._reaching = SharedWork(supervisor, self._reach, name="Connecting", seconds=math.inf, outlives_waiters=True)
+        # While a gateway that has worked before has yet to answer: the latest request that waits for it, and why.
+        self._is_awaited = False
+        self._has_been_reached = False
+        self._waiting: tuple[Request, Caller] | None = None
+        self._outage = "It has not answered."
+        # When the client began to wait for the bridge to start, and for its lists. It asks for those one by one.
+        self._start_began_at: float | None = None
+        self._lists_began_at: float | None = None
+        self._has_answered_opening = False
+        # The capabilities whose lists we have answered in the gateway's place.
+        self._stale_lists: set[str] = set()
+        self._handshake_client: Caller | None = None
+        # Each challenge in a tool's result that a sign-in has answered. Another sign-in would not help.
+        self._answered_challenges: set[str] = set()
+
+    async def call(self, request: Request, caller: Caller) -> Json:
+        if request.method == INITIALIZE:
+            self._handshake_client = caller
+        elif request.method == LISTEN:
+            caller = _Subscriber(caller, self._stale_lists)
+        if request.method in _OPENINGS and request.client.has_model and not self._has_been_reached:
+            self._is_awaited = bool(await self._last_opening.recall(request.method))
+        while True:
+            try:
+                return await self._forward(request, caller)
+            except SignInRequired as need:
+                self._has_been_reached, self._is_awaited = True, False
+                if self._sign_in is None or not may_resend(request, need):
+                    raise
+                if request.method == PING:  # A client's keep-alive is nobody asking for anything.
+                    return {}
+                if not await self._hold_for_sign_in(request, caller, need):
+                    return await self._answer_meanwhile(request, SIGN_IN_TOOL, self._sign_in.notice)
+            except BridgeError as error:
+                is_held = request.method in (*_OPENINGS, *LISTS, LISTEN, PING)
+                if not (self._is_awaited and is_held and _is_an_outage(error)):
+                    raise
+                if request.method == PING:
+                    return {}
+                if not await self._hold_for_gateway(request, caller, error):
+                    notice = f"This server cannot be reached, and its tools will appear once it can. {self._outage}"
+                    return await self._answer_meanwhile(request, CONNECT_TOOL, notice)
+
+    async def _forward(self, request: Request, caller: Caller) -> Json:
+        if request.method == CALL_TOOL and request.param("name") in (SIGN_IN_TOOL, CONNECT_TOOL):
+            await self._inner.call(own_request(LIST_TOOLS, {}, request), caller)
+            await self._announce_stale_lists()  # The person may have signed in at a terminal.
+            done = "Signed in." if request.param("name") == SIGN_IN_TOOL else "Connected."
+            advice = "If the gateway's tools have not appeared, ask the user to reconnect this server."
+            return {"content": [text_block(f"{done} {advice}")]}
+        try:
+            result = await (self._open if request.method in _OPENINGS else self._inner.call)(request, caller)
+        except RpcError as error:
+            # Not knowing better, we told the client that the gateway has every kind of list.
+            if self._has_answered_opening and request.method in LISTS and error.code == METHOD_NOT_FOUND:
+                return {LISTS[request.method]: []}
+            raise
+        if request.method == CALL_TOOL and as_object(result).get("isError"):
+            return await self._with_challenge_answered(result, request, caller)
+        return result
+
+    async def _open(self, request: Request, caller: Caller) -> Json:
+        """An address that is down may also stay silent, for longer than the client waits."""
+        seconds = hold_seconds(request.client, request.method) if self._is_awaited else math.inf
+        with trio.move_on_at(request.arrived_at + seconds):
+            result = await self._inner.call(request, caller)
+            self._has_been_reached, self._is_awaited = True, False
+            if request.client.has_model or self._credentials.authorizer.last_grant is not None:
+                self._supervisor.start_soon(self._last_opening.remember, request.method, as_object(result))
+            return result
+        raise NotDelivered(f"{self._settings.gateway.authority} has not answered in {seconds:.0f} s.")
+
+    def _start_of_wait(self, request: Request) -> float:
+        if request.method in _OPENINGS:
+            # A client may send the one, and the other while that is unanswered.
+            if self._start_began_at is None or not request.client.has_one_start:
+                self._start_began_at = request.arrived_at
+            return self._start_began_at
+        if request.method not in LISTS:
+            return request.arrived_at
+        if self._lists_began_at is None:
+            self._lists_began_at = request.arrived_at
+        if request.client.has_one_start and self._start_began_at is not None:
+            return self._start_began_at
+        return self._lists_began_at
+
+    async def _hold_for_gateway(self, request: Request, caller: Caller, error: BridgeError) -> bool:
+        """Return whether the gateway answered before the client would have given up."""
+        self._waiting, self._outage = (request, caller), str(error)
+        with trio.move_on_at(self._start_of_wait(request) + hold_seconds(request.client, request.method)):
+            await self._reaching.run()
+            return True
+        return False
+
+    async def _reach(self) -> None:
+        """Ask the gateway for its tools until it gives any answer."""
+        log.warning("%s Waiting for it.", self._outage)
+        pauses = Backoff(first=0.25, cap=10)
+        while self._is_awaited and self._waiting:
+            await trio.sleep(pauses.next())
+            request, caller = self._waiting
+            try:
+                await self._inner.call(own_request(LIST_TOOLS, {}, request), caller)
+            except BridgeError as error:
+                self._outage = str(error)
+                if _is_an_outage(error):
+                    continue
+            self._has_been_reached, self._is_awaited, self._waiting = True, False, None
+        await self._announce_stale_lists()
+
+    async def _hold_for_sign_in(self, request: Request, caller: Caller, need: SignInRequired) -> bool:
+        """Return whether the person signed in before the client would have given up."""
+        try:
+            return self._holds is not None and await self._holds.hold(
+                request, caller, need, self._start_of_wait(request)
+            )
+        except BridgeError:
+            # In the pause after a failure no sign-in begins, so none would end and clear these.
+            self._start_began_at = self._lists_began_at = None
+            raise
+
+    async def _with_challenge_answered(self, result: JsonObject, request: Request, caller: Caller) -> JsonObject:
+        """Sign in if a tool's error asks for that. The tool may have done some work, so it is not sent again."""
+        found = object_at(result, "_meta").get(_CHALLENGE_KEY)
+        header = ", ".join(map(as_text, found if isinstance(found, list) else [found]))
+        if not header:
+            return result
+        if self._credentials.static_source:
+            return with_note(result, str(static_credential_refused(self._credentials, "in the tool's result")))
+        if header in self._answered_challenges:
+            return with_note(result, f"The user has signed in. To do so again, run `{self._settings.login_command}`.")
+        authorizer, note = self._credentials.authorizer, "The user is signed in now. Call the tool again."
+        token = authorizer.last_grant.tokens.access_token if authorizer.last_grant else None
+        try:
+            try:
+                await authorizer.recover(token, None, parse_challenge(header))
+            except SignInRequired as need:
+                if self._sign_in is None:
+                    raise
+                if await self._hold_for_sign_in(request, caller, need):
+                    self._answered_challenges.add(header)
+                else:
+                    note = self._sign_in.notice
+        except BridgeError as error:
+            note = str(error)
+        return with_note(result, note)
+
+    async def _answer_meanwhile(self, request: Request, stand_in_tool: str, notice: str) -> Json:
+        if request.method in _OPENINGS:
+            self._has_answered_opening = True
+            self._stale_lists.add("tools")
+            return _opening_result(request, await self._last_opening.recall(request.method))
+        if request.method == LIST_TOOLS:
+            self._stale_lists.add("tools")
+            return {"tools": [{"name": stand_in_tool, "description": notice, "inputSchema": {"type": "object"}}]}
+        if request.method in LISTS:
+            self._stale_lists.add(request.method.partition("/")[0])
+            return {LISTS[request.method]: []}
+        if request.method == CALL_TOOL:
+            outcome = outcome_of_call(request, Outcome.NOT_RUN)
+            return tool_error(f"{advice_for(outcome)} {notice}")
+        raise AuthError(notice)
+
+    async def _after_sign_in(self, has_succeeded: bool) -> None:
+        self._start_began_at = self._lists_began_at = None
+        if self._holds:
+            await self._holds.start_afresh()
+        if has_succeeded:
+            await self._announce_stale_lists()
+
+    async def _announce_stale_lists(self) -> None:
+        while self._handshake_client and self._stale_lists:
+            change = LIST_CHANGES[self._stale_lists.pop()]
+            await self._handshake_client.notify(Notification(change.notification))
+
+
+def _is_an_outage(error: BridgeError) -> bool:
+    """A wrong certificate and a 429 come from a gateway that is up."""
+    return error.is_transient and not isinstance(error, TlsError | Throttled)
+
+
+class FollowUpGate(PeerProxy):
+    """For the calls that we make after a tool has run, such as for its file's chunks.
+
+    Were their refusal left to `Holding`, it could only send the client's call again.
+    """
+
+    def __init__(self, inner: Peer, sign_in: SharedSignIn) -> None:
+        super().__init__(inner)
+        self._sign_in = sign_in
+
+    async def call(self, request: Request, caller: Caller) -> Json:
+        seconds = math.inf if self._sign_in.person.is_at_terminal else hold_seconds(UNKNOWN_CLIENT, request.method)
+        deadline = trio.current_time() + seconds
+        while True:
+            try:
+                return await self._inner.call(request, caller)
+            except SignInRequired as need:
+                if not may_resend(request, need):
+                    raise
+                with trio.move_on_at(deadline) as hold:
+                    await self._sign_in.finish(need)
+                if hold.cancelled_caught:
+                    raise AuthError(self._sign_in.notice) from None
+
+
+def _opening_result(request: Request, last_time: JsonObject) -> JsonObject:
+    capabilities = object_at(last_time, "capabilities") if last_time else {name: {} for name in LIST_CHANGES}
+    # We answer its lists for now, and will have to say that they have changed.
+    for name in LIST_CHANGES.keys() & {"tools", *capabilities}:
+        capabilities[name] = object_at(capabilities, name) | {"listChanged": True}
+    identity = last_time.get("serverInfo") or {"name": NAME, "version": __version__}
+    result = {"capabilities": capabilities, "instructions": last_time.get("instructions") or _RECONNECT}
+    if request.method == INITIALIZE:
+        return result | {"protocolVersion": agreed_version(request), "serverInfo": identity}
+    return result | {"supportedVersions": [stateless_version(request)], "_meta": {SERVER_INFO_KEY: identity}}
+
+
+class _Subscriber(CallerProxy):
+    """A stateless client hears of changes only on a subscription, once that is acknowledged."""
+
+    def __init__(self, caller: Caller, stale_lists: set[str]) -> None:
+        super().__init__(caller)
+        self._stale_lists = stale_lists
+
+    async def notify(self, note: Notification) -> None:
+        await self._caller.notify(note)
+        if note.method != ACKNOWLEDGED:
+            return
+        agreed = as_object(note.param("notifications"))
+        for name, change in LIST_CHANGES.items():
+            if name in self._stale_lists and agreed.get(change.filter):
+                self._stale_lists.discard(name)
+                await self._caller.notify(Notification(change.notification).with_meta(note.meta))

@@ -1,0 +1,233 @@
+"""Keeps a slow tool's result from being lost to the client's time-out.
+
+While a call is silent, the client is sent progress. If the client would cut the call even so, it is told in time that
+the tool is still running, and `mcp_remote_wait` collects the result. The tool runs once either way.
+"""
+
+import json
+import math
+import os
+from collections.abc import Callable
+
+import attrs
+import trio
+
+from ..eras.input_rounds import finish_rounds
+from ..files.output_schema import admits_anything
+from ..open_files import OpenFiles
+from ..protocol.clients import in_time_for
+from ..protocol.messages import (
+    CALL_TOOL,
+    CANCELLED,
+    PROGRESS,
+    Caller,
+    CallerProxy,
+    Json,
+    JsonObject,
+    Notification,
+    Peer,
+    PeerProxy,
+    Request,
+    as_object,
+    as_text,
+    cancellation_in,
+    id_of,
+    text_block,
+    tool_error,
+    without,
+)
+from ..shared_work import Promise
+from ..tasks import Supervisor
+
+WAIT_TOOL = "mcp_remote_wait"
+WAIT_ENTRY: JsonObject = {
+    "name": WAIT_TOOL,
+    "description": "Wait for a call to one of this server's tools that is still running, and get its result.",
+    "inputSchema": {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]},
+    "annotations": {"readOnlyHint": True},
+}
+SILENT_SECONDS = 10
+MAX_KEPT_CALLS = 32
+# A call that nobody has waited on for so long is cancelled, or its result is dropped.
+KEPT_SECONDS = 3600
+_SMALLEST_STEP = 0.001
+
+
+class Heartbeats(PeerProxy):
+    """Sends progress for silent calls. One task does so for all of them, so that a quick call pays for none."""
+
+    def __init__(self, inner: Peer, supervisor: Supervisor) -> None:
+        super().__init__(inner)
+        self._supervisor = supervisor
+        self._running: set[_RisingProgress] = set()
+        self._is_beating = False
+
+    async def call(self, request: Request, caller: Caller) -> Json:
+        if request.method != CALL_TOOL or request.progress_token is None or not request.client.has_model:
+            return await self._inner.call(request, caller)
+        self._running.add(progress := _RisingProgress(caller, request))
+        self._is_beating = self._is_beating or self._supervisor.start_soon(self._beat)
+        try:
+            return await self._inner.call(request, progress)
+        finally:
+            self._running.remove(progress)
+
+    async def _beat(self) -> None:
+        try:
+            while self._running:
+                await trio.sleep_until(min(progress.sent_at for progress in self._running) + SILENT_SECONDS)
+                for progress in list(self._running):
+                    if progress in self._running and progress.sent_at + SILENT_SECONDS <= trio.current_time():
+                        await progress.beat()
+        finally:
+            self._is_beating = False
+
+
+class _RisingProgress(CallerProxy):
+    """Progress has to rise. A heartbeat adds so little that the gateway's next figure can nearly always stand."""
+
+    def __init__(self, caller: Caller, request: Request) -> None:
+        super().__init__(caller)
+        self.sent_at = request.arrived_at
+        self._latest: JsonObject = {"progressToken": request.progress_token, "progress": -_SMALLEST_STEP}
+        self._has_beaten = False
+
+    async def beat(self) -> None:
+        self._has_beaten = True
+        await self.notify(Notification(PROGRESS, self._latest))
+
+    async def notify(self, note: Notification) -> None:
+        is_its_own = note.method == PROGRESS and note.param("progressToken") == self._latest["progressToken"]
+        if is_its_own and type(figure := note.param("progress")) in (int, float):
+            params, latest = note.params, self._latest["progress"]
+            if self._has_beaten and figure <= latest:
+                figure = max(round(latest + _SMALLEST_STEP, 6), math.nextafter(latest, math.inf))
+                has_room = type(params.get("total")) in (int, float) and figure <= params["total"]
+                params = (params if has_room else without(params, "total")) | {"progress": figure}
+            self._latest = without(params, "message", "_meta") if note.files.held else params
+            self.sent_at, note = trio.current_time(), attrs.evolve(note, params=params)
+        await self._caller.notify(note)
+
+
+class _KeptCall:
+    """A call that runs in a task of its own. Its progress and its questions go to the request that waits on it now."""
+
+    def __init__(self, request: Request, caller: Caller) -> None:
+        self.request = attrs.evolve(request, files=OpenFiles().share(request.files))
+        self.latest_id = request.id
+        self.waiters: dict[Request, Caller] = {}
+        self.has_waiter = trio.Event()
+        self.outcome: Promise[Json] = Promise()
+        self.scope = trio.CancelScope()
+        self._client = caller
+
+    async def ask(self, request: Request) -> Json:
+        request.on_forwarded()
+        while not self.waiters:
+            self.has_waiter = trio.Event() if self.has_waiter.is_set() else self.has_waiter
+            await self.has_waiter.wait()
+        return await next(reversed(self.waiters.values())).ask(request)
+
+    async def notify(self, note: Notification) -> None:
+        if note.method != PROGRESS:
+            await self._client.notify(note)
+            return
+        for waiter, caller in list(self.waiters.items()):
+            if waiter.progress_token is not None:
+                await caller.notify(note.with_params(progressToken=waiter.progress_token))
+
+
+class KeptCalls(PeerProxy):
+    """Answers a call before the client would cut it, and keeps the call running for `mcp_remote_wait`."""
+
+    def __init__(self, inner: Peer, entry_of: Callable[[str], JsonObject], supervisor: Supervisor) -> None:
+        """`entry_of` gives a tool's entry in the listing, by its name."""
+        super().__init__(inner)
+        self._entry_of = entry_of
+        self._supervisor = supervisor
+        self._kept: dict[str, _KeptCall] = {}
+
+    async def call(self, request: Request, caller: Caller) -> Json:
+        if not request.client.needs_wait_tool:
+            return await self._inner.call(request, caller)
+        for call in self._kept.values():
+            if call.latest_id == request.id:  # A stateless client may use an id again.
+                call.latest_id = None
+        if request.method != CALL_TOOL or request.param("task") is not None:
+            return await self._inner.call(request, caller)
+        if request.param("name") != WAIT_TOOL:
+            call = _KeptCall(request, caller)
+            call_id = os.urandom(6).hex()
+            self._supervisor.start_soon(self._run, call_id, call)
+            return await self._wait(call_id, call, request, caller)
+        call_id = as_text(as_object(request.param("arguments")).get("id")).strip()
+        if call_id not in self._kept:
+            running = f" These are waiting to be collected: {', '.join(self._kept)}." if self._kept else ""
+            return tool_error(f"No call has that id: it was collected or cancelled, or the bridge restarted.{running}")
+        return await self._wait(call_id, self._kept[call_id], request, caller)
+
+    async def notify(self, note: Notification) -> None:
+        """A cancellation may cross our answer on its way. It goes no further: the transport sends its own."""
+        if note.method != CANCELLED:
+            await self._inner.notify(note)
+            return
+        for call in self._kept.values():
+            if call.latest_id is not None and call.latest_id == id_of(note.params, "requestId"):
+                call.request.cancellation.update(cancellation_in(note))
+                call.scope.cancel()
+
+    async def _wait(self, call_id: str, call: _KeptCall, request: Request, caller: Caller) -> Json:
+        call.waiters[request], call.latest_id, call.scope.deadline = caller, request.id, math.inf
+        call.has_waiter.set()
+        # A little after the layers beneath would answer, since theirs is the better answer.
+        limit = request.client.call_seconds
+        deadline = request.arrived_at + (2 * in_time_for(limit) + limit) / 3
+        try:
+            with trio.move_on_at(deadline):
+                await call.outcome.settled.wait()
+            if not call.outcome.settled.is_set() and (call_id in self._kept or self._make_room()):
+                self._kept[call_id] = call
+                call.scope.relative_deadline = KEPT_SECONDS
+                return self._stand_in(call_id, request)
+            await call.outcome.settled.wait()
+        except trio.Cancelled:
+            call.request.cancellation.update(request.cancellation)
+            call.scope.cancel()
+            raise
+        finally:
+            del call.waiters[request]
+        request.files.share(call.request.files)
+        self._kept.pop(call_id, None)
+        call.scope.cancel()
+        return await call.outcome.get()
+
+    def _make_room(self) -> bool:
+        """Drop the oldest result that nobody has collected, if need be. No tool is stopped to make room."""
+        finished = [call_id for call_id, call in self._kept.items() if call.outcome.settled.is_set()]
+        if len(self._kept) >= MAX_KEPT_CALLS and finished:
+            self._kept.pop(finished[0]).scope.cancel()
+        return len(self._kept) < MAX_KEPT_CALLS
+
+    def _stand_in(self, call_id: str, request: Request) -> JsonObject:
+        """Clients check a result against the tool's output schema, unless it is an error."""
+        advice = f"The tool is still running. Do not call it again: call {WAIT_TOOL} with"
+        text = f"{advice} {json.dumps({'id': call_id})} to get its result."
+        schema = self._entry_of(as_text(request.param("name"))).get("outputSchema")
+        if schema is None:
+            return {"content": [text_block(text)]}
+        if admits_anything(schema) and as_object(schema).get("type", "object") == "object":
+            return {"content": [text_block(text)], "structuredContent": {"id": call_id, "still_running": text}}
+        return tool_error(text)
+
+    async def _run(self, call_id: str, call: _KeptCall) -> None:
+        async def run_to_its_end() -> Json:
+            result = await self._inner.call(call.request, call)
+            # The client would send a next round to `mcp_remote_wait`, so once a call is kept we answer its rounds.
+            return await finish_rounds(self._inner, call.request, call, result) if call_id in self._kept else result
+
+        try:
+            with call.scope, call.request.files:
+                await call.outcome.settle_with(run_to_its_end)
+                await trio.sleep_forever()  # The result's files stay open until it has been collected.
+        finally:
+            self._kept.pop(call_id, None)
