@@ -80,7 +80,7 @@ KNOWN_CLIENTS = {
         max_tools=512,
     ),
     # Measured on opencode 1.19.5.
-    "opencode": ClientLimits(handshake_seconds=30, first_lists_seconds=30, call_seconds=60, max_line_bytes=10 * MIB),
+    "opencode": ClientLimits(handshake_seconds=30, first_lists_seconds=30, call_seconds=60),
     # Claude Desktop, as its users report on Anthropic's tracker. It has not been run.
     "claude-ai": ClientLimits(
         call_seconds=60,

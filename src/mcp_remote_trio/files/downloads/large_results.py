@@ -53,6 +53,8 @@ def with_copy(
         advice = f", which {READ_FILE_TOOL} can search" if has_reader else ""
         note = f"This is long, and may be shown cut. A whole copy is saved{advice}: {_paths_of(copies)}"
         noted = with_note(_with_open_structure(result), note)
+        if "structuredContent" not in result and _is_cut(result, client):  # Codex omits the blocks after a long one.
+            noted["content"] = [text_block("\n".join([note, *report.lines])), *result["content"]]
         return (noted if copies and encode(noted).size <= limit else result), copies
 
     start_bytes = min(_START_BYTES, limit // 8)
