@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from . import report
 from .child import Failed
-from .entrants import MARKITDOWN, OURS, PEERS
+from .entrants import FLOOR, MARKITDOWN, OURS, PEERS
 from .rig import Rig
 from .workloads import Turn, workloads
 
@@ -101,6 +101,7 @@ def main():
         for workload in (progress := tqdm(chosen, unit="workload")):
             progress.set_description(workload.name)
             entrants = [OURS, *(bridges if workload.with_peers else ())]
+            entrants += [FLOOR] if workload.with_peers and workload.place == "plain" else []
             results[workload.name] = measure(rig, workload, entrants, programs, 1 if options.quick else options.rounds)
 
     print(report.tables(results))

@@ -18,7 +18,8 @@ class Failed(Exception):
 
 
 class Child:
-    def __init__(self, command, env):
+    def __init__(self, command, env, dispatcher=None):
+        self.dispatcher = dispatcher
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self._process = subprocess.Popen(command, env=env, **pipes)
         self._ids = itertools.count(1)
@@ -37,6 +38,9 @@ class Child:
         )
 
     def call_line(self, tool, **arguments):
+        if self.dispatcher:
+            key = "inputs" if self.dispatcher == "Arcade_UseTool" else "tool_input"
+            tool, arguments = self.dispatcher, {"tool_name": tool, key: arguments}
         return self.line("tools/call", name=tool, arguments=arguments)
 
     def write(self, data):
@@ -66,7 +70,10 @@ class Child:
         reply = json.loads(b"".join(pieces))
         if "result" not in reply or reply["result"].get("isError"):
             raise Failed(json.dumps(reply.get("error") or reply.get("result"))[:120])
-        return reply["result"]
+        result = reply["result"]
+        if self.dispatcher and "content" in result and "structuredContent" not in result:
+            result["structuredContent"] = json.loads(result["content"][0]["text"])
+        return result
 
     def timed(self, line, pause=0):
         started = time.perf_counter()

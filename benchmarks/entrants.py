@@ -20,6 +20,8 @@ class Entrant:
     installer: str | None
     arguments: tuple[str, ...]
     extras: str = ""
+    # The tool through which it has every other called, if it hides them.
+    dispatcher: str | None = None
 
     @property
     def folder(self):
@@ -28,7 +30,7 @@ class Entrant:
     @property
     def executable(self):
         if self.installer is None:
-            return Path(sys.executable).with_name(self.name)
+            return Path(sys.executable).with_name(self.name) if self.name == NAME else Path(sys.executable)
         return self.folder / ("node_modules/.bin" if self.installer == "npm" else "bin") / self.name
 
     def command(self, url):
@@ -56,11 +58,21 @@ class Entrant:
 
 
 OURS = Entrant(NAME, __version__, None, (URL,))
+FLOOR = Entrant("floor", "1", None, (str(Path(__file__).with_name("floor.py")), URL))
 PEERS = (
     Entrant("mcp-remote", "0.18.3", "npm", (URL, "--transport", "http-only", "--silent")),
     Entrant("supergateway", "4.0.0", "npm", ("--streamableHttp", URL, "--logLevel", "none")),
     Entrant("mcp-proxy", "0.13.0", "uv", (URL, "--transport", "streamablehttp", "--log-level", "ERROR")),
     Entrant("fastmcp-remote", "4.1.4", "uv", (URL, "--auth", "none", "--silent")),
+    Entrant("mcp-stdio", "0.45.2", "uv", (URL, "--max-message-size", str(2**28))),
+    # Without a header it would start a sign-in.
+    Entrant(
+        "mcp-compressor",
+        "0.38.2",
+        "uv",
+        ("-c", "max", "--", URL, "-H", "Authorization=Bearer dummy"),
+        dispatcher="server_invoke_tool",
+    ),
 )
 # It is no bridge: the reader is timed beside it.
 MARKITDOWN = Entrant("markitdown", "0.1.10", "uv", (URL,), extras="[pdf,xlsx]")

@@ -1,14 +1,15 @@
 """A gateway that is never the bottleneck: blocking sockets, and replies spliced from ready-made bytes.
 
 Usage: python -m benchmarks.gateway [CERTIFICATE]. It prints its port, and exits when stdin closes.
-The path chooses the kind of reply: /json, /sse, /catalog for JSON with 8,000 tools, /files for a
-stateless gateway with the files extension, or /idle/SECONDS for one that has a notification stream and
+The path chooses the kind of reply: /json, /sse, /catalog/COUNT for JSON with so many tools, /hidden for tools
+behind a dispatcher, /files for a stateless gateway with the files extension, or /idle/SECONDS for one that has a notification stream and
 closes a connection that has been idle so long, without saying that it will.
 """
 
 import base64
 import collections
 import contextlib
+import functools
 import hashlib
 import json
 import re
@@ -35,22 +36,30 @@ TOOLS = {
     "put_file": {"file_content_base64": BYTES},
     "GoogleDrive_UploadFile": {"source_url": STRING},
     "GoogleDrive_DownloadFile": {"file_path_or_id": STRING},
+    "MicrosoftOnedrive_DownloadFile": {"item_id": STRING, "offset": INTEGER, "max_bytes": INTEGER},
 }
 
 
-def listing(extra):
-    """The filler is about the size of an average Arcade tool."""
+@functools.cache
+def listing(path):
+    """The filler is about the size of an average Arcade tool. One in five of the first 500 takes a file."""
+    if path == "/hidden":
+        fields = {"tool_name": STRING, "inputs": {"type": "object"}}
+        return json.dumps(
+            {"tools": [{"name": "Arcade_UseTool", "inputSchema": {"type": "object", "properties": fields}}]}
+        ).encode()
     field = STRING | {"description": "The unique identifier of the record to act on, as an earlier call returned it."}
     tools = [{"name": name, "inputSchema": {"type": "object", "properties": fields}} for name, fields in TOOLS.items()]
-    for number in range(extra):
+    for number in range(len(tools), int(path.removeprefix("/catalog/")) if path.startswith("/catalog/") else 0):
         fields = {f"{noun}_{number % 300}_id": field for noun in ("project", "record", "owner", "folder")}
+        if number < 500 and number % 5 == 0:
+            fields |= {"file_name": STRING, ("content", "file_base64", "data")[number % 3]: BYTES}
         schema = {"type": "object", "properties": fields, "required": list(fields)[:1], "additionalProperties": False}
         about = {"name": f"Toolkit_Tool{number}", "description": "Does one thing to a record in a service. " * 7}
         tools.append(about | {"inputSchema": schema, "outputSchema": {"type": "object"}})
     return json.dumps({"tools": tools}).encode()
 
 
-SMALL_LISTING, CATALOG = listing(0), listing(8000 - len(TOOLS))
 last_upload = b""
 runs = collections.Counter()
 
@@ -63,6 +72,13 @@ def twice(payload, blob=()):
 
 
 def call_tool(name, arguments):
+    if name == "Arcade_UseTool":
+        return call_tool(arguments["tool_name"], arguments["inputs"])
+    if name == "MicrosoftOnedrive_DownloadFile":
+        size, start = int(arguments["item_id"]), arguments.get("offset", 0)
+        end = min(size, start + arguments.get("max_bytes", 16384))
+        page = {"name": "file.pdf", "size": size, "content": BLOB, "next_offset": end, "is_final": end == size}
+        return twice(page, content.encoded(start, end - start))
     if name == "get_file":
         size = arguments["size"]
         return twice({"name": "file.pdf", "size": size, "content": BLOB}, content.encoded(0, size))
@@ -102,7 +118,7 @@ def answer_post(path, body):
             server = {"capabilities": {"tools": {}}, "serverInfo": {"name": "benchmark", "version": "1"}}
             result = [json.dumps(server | {"protocolVersion": params["protocolVersion"]}).encode()]
         elif method == "tools/list":
-            result = [CATALOG if path == "/catalog" else SMALL_LISTING]
+            result = [listing(path)]
         elif method == "tools/call":
             result = call_tool(params["name"], params.get("arguments", {}))
         else:
@@ -153,7 +169,11 @@ def answer(method, path, body):
     if path == "/last-upload":
         uploaded = base64.b64decode(json.loads(last_upload)["params"]["arguments"]["file_content_base64"])
         return "200 OK", "text/plain", [hashlib.sha256(uploaded).hexdigest().encode()]
-    return "405 Method Not Allowed" if path in ("/json", "/sse", "/catalog") else "404 Not Found", "text/plain", []
+    return (
+        "405 Method Not Allowed" if path.startswith(("/json", "/sse", "/catalog", "/hidden")) else "404 Not Found",
+        "text/plain",
+        [],
+    )
 
 
 def send_file(stream, size, wanted):

@@ -3,7 +3,7 @@
 import html
 import statistics
 
-from .entrants import OURS
+from .entrants import FLOOR, OURS
 from .relay import BYTES_PER_SECOND, ROUND_TRIP
 
 US = OURS.name
@@ -37,9 +37,9 @@ def cell(entry):
 
 
 def ratio(row, rival=None):
-    others = [
-        seconds for name, entry in row.items() if name != US and rival in (None, name) and (seconds := median(entry))
-    ]
+    """Return our time over that rival's, or else over the best of any but the floor."""
+    names = [rival] if rival else row.keys() - {US, FLOOR.name}
+    others = [seconds for name in names if (seconds := median(row.get(name, {})))]
     return median(row[US]) / min(others) if others and median(row[US]) else None
 
 
@@ -71,24 +71,48 @@ def _targets(results):
     idle = {
         name: entry["idle_mib"] for name, entry in results.get("one small call", {}).items() if entry.get("idle_mib")
     }
-    leanest = min((value for name, value in idle.items() if name != US), default=None)
+    leanest = min((value for name, value in idle.items() if name not in (US, FLOOR.name)), default=None)
     growth = [e["peak_mib"] - e["idle_mib"] for work, e in ours.items() if "MiB" in work and e["peak_mib"]]
     stalls = [median(entry) * 1000 for work, entry in ours.items() if "p99" in work]
     chunks = ours.get("240 MiB in chunks, 100 ms each")
     paused = ours.get(AFTER_A_PAUSE)
     lost = [entry["lost"] for work, entry in ours.items() if "closes" in work]
-    tables = {int(work.split()[0]) * 10**6 / 2**20: e for work, e in ours.items() if work.endswith("JSON rows")}
-    bloat = [(e["peak_mib"] - e["idle_mib"]) / mib for mib, e in tables.items() if e["peak_mib"]]
+    tables = {work: int(work.split()[0]) * 10**6 / 2**20 for work in ours if " MB of rows: " in work}
+    bloat = [
+        (ours[work]["peak_mib"] - ours[work]["idle_mib"]) / mib
+        for work, mib in tables.items()
+        if ours[work]["peak_mib"]
+    ]
+    # A result holds each byte twice, as base64.
+    on_six_connections = 240 * 2**20 * 2 * 4 / 3 / (6 * BYTES_PER_SECOND)
+    hidden = [
+        median(entry) / median(ours[direct])
+        for work, entry in ours.items()
+        if work.endswith("dispatcher") and (direct := work.rpartition(",")[0]) in ours
+    ]
     inline = [share for suffix in ("", ", SSE", ", TLS") if (share := relative(f"20 MiB in a result{suffix}"))]
     checks = [
         ("Far: a call after a pause, round trips", 1.3, paused and median(paused) / ROUND_TRIP),
         ("Far: calls lost as the server closes", 0, sum(lost) if lost else None),
         ("Far: 240 MiB from a URL / curl", 0.3, relative(FAR_URL, "curl")),
         ("Far: 240 MiB from a URL / aria2c", 1, relative(FAR_URL, "aria2c")),
+        *(
+            (f"F{work[1:]} / six connections", 1.25, median(entry) / on_six_connections)
+            for work, entry in ours.items()
+            if work.startswith("far: 240 MiB in")
+        ),
+        ("tools/list of 500 / best peer", 1, relative("tools/list of 500")),
         ("tools/list of 8,000 / best peer", 1, relative("tools/list of 8,000")),
-        ("5 MB of JSON rows / best peer", 1, relative("5 MB of JSON rows")),
-        ("50 MB of JSON rows / best peer", 1, relative("50 MB of JSON rows")),
-        ("Peak RSS above idle for JSON rows / their size", 4, max(bloat, default=None)),
+        *(
+            (
+                f"{start} rows, worst shape / best peer",
+                0.8,
+                max(filter(None, (relative(work) for work in tables if work.startswith(start))), default=None),
+            )
+            for start in ("5 MB of", "50 MB of")
+        ),
+        ("Peak RSS above idle for rows / their size", 3, max(bloat, default=None)),
+        ("Through a dispatcher, worst / without one", 1.1, max(hidden, default=None)),
         ("20 MiB in a result, worst of JSON, SSE and TLS / best peer", 0.15, max(inline, default=None)),
         ("240 MiB in chunks of 100 ms / 4.8 s serial", 0.4, chunks and median(chunks) / 4.8),
         ("240 MiB from a URL / curl", 1.25, relative("240 MiB from a URL")),
@@ -97,10 +121,10 @@ def _targets(results):
         ("20 MiB upload / best peer", 0.5, relative("20 MiB upload")),
         ("Peak RSS above idle in any transfer, MiB", 32, max(growth, default=None)),
         ("Small call p99 during a transfer, ms", 25, max(stalls, default=None)),
-        ("One small call / best peer", 0.8, relative("one small call")),
-        ("One small call, SSE / best peer", 0.8, relative("one small call, SSE")),
-        ("64 calls at once / best peer", 0.9, relative("64 calls at once")),
-        ("Start to first tools/list / best peer", 0.45, relative("start to first tools/list")),
+        ("One small call / floor", 1.15, relative("one small call", FLOOR.name)),
+        ("One small call, SSE / floor", 1.15, relative("one small call, SSE", FLOOR.name)),
+        ("64 calls at once / floor", 1.25, relative("64 calls at once", FLOOR.name)),
+        ("Start to first tools/list / floor", 1.4, relative("start to first tools/list", FLOOR.name)),
         *((f"Find in {work[16:]} / markitdown", 0.1, relative(work)) for work in results if "reader: find" in work),
         ("Idle RSS / leanest peer", 0.7, leanest and idle[US] / leanest),
     ]
@@ -126,8 +150,10 @@ def chart(results):
     """One panel of bars for each headline workload, each to its own scale."""
     shapes, height = [], 0
     for index, work in enumerate(work for work in CHARTED if work in results):
-        left, top = 20 + index % 2 * 420, 30 + index // 2 * 160
-        timings = {name: seconds for name, entry in results[work].items() if (seconds := median(entry))}
+        left, top = 20 + index % 2 * 420, 30 + index // 2 * 205
+        timings = {
+            name: seconds for name, entry in results[work].items() if name != FLOOR.name and (seconds := median(entry))
+        }
         shapes.append(f'<text x="{left}" y="{top}" font-weight="bold">{html.escape(work)}</text>')
         for place, (name, seconds) in enumerate(sorted(timings.items(), key=lambda item: item[1])):
             y, width = top + 12 + place * 23, max(1, 210 * seconds / max(timings.values()))
@@ -135,10 +161,10 @@ def chart(results):
             shapes.append(f'<text x="{left + 112}" y="{y + 13}" text-anchor="end">{html.escape(name)}</text>')
             shapes.append(f'<rect x="{left + 120}" y="{y}" width="{width:.0f}" height="17" fill="{colour}"/>')
             shapes.append(f'<text x="{left + 126 + width:.0f}" y="{y + 13}">{duration(seconds)}</text>')
-        if failed := [name for name in results[work] if name not in timings]:
+        if failed := [name for name in results[work] if name not in (*timings, FLOOR.name)]:
             y, names = top + 25 + len(timings) * 23, html.escape(", ".join(failed))
             shapes.append(f'<text x="{left + 120}" y="{y}" fill="#57606a">Failed: {names}</text>')
-        height = top + 165
+        height = top + 210
     far = f"TLS, a round trip of {ROUND_TRIP * 1000:.0f} ms and {BYTES_PER_SECOND / 1e6:.0f} MB/s a connection"
     caption = f"Median time: shorter is better. Far is {far}. The rest is on loopback."
     shapes.append(f'<text x="20" y="{height - 12}" fill="#57606a">{caption}</text>')

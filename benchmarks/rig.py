@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,7 @@ class Rig(contextlib.ExitStack):
             "far": f"https://127.0.0.1:{self._server('relay', secure_port)}",
         }
         self.env = QUIET | {"PATH": os.environ["PATH"], "HOME": str(self.folder), "ARCADE_USE_KEYCHAIN": "0"}
+        self.trusting = ssl.create_default_context(cafile=trust)
         self._trust = dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CURL_CA_BUNDLE"), trust)
 
     def _server(self, module, *arguments):
@@ -44,7 +46,11 @@ class Rig(contextlib.ExitStack):
         return self.env | self._trust if url.startswith("https") else self.env
 
     def start(self, entrant, url, env):
-        return Child(entrant.command(url), self._env_for(url) | env)
+        return Child(
+            entrant.command(url),
+            self._env_for(url) | env,
+            "Arcade_UseTool" if url.endswith("/hidden") else entrant.dispatcher,
+        )
 
     def source(self, size):
         path = self.folder / f"source-{size}.pdf"

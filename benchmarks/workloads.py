@@ -10,6 +10,7 @@ import json
 import os
 import socket
 import statistics
+import subprocess
 import time
 from collections.abc import Callable
 from functools import partial
@@ -24,6 +25,18 @@ from .rig import Rig, verify, verify_and_remove
 MIB = 2**20
 RAISED_CAPS = {"ARCADE_MAX_FILE_BYTES": "3 GiB", "ARCADE_MAX_DOWNLOAD_BYTES": "3 GiB"}
 TRUSTING = {"MCP_REMOTE_DOWNLOAD_HOSTS": "127.0.0.1"}
+COMMANDS = (
+    "--help",
+    "tools FEW",
+    "tools MANY",
+    "call FEW echo text=hello",
+    "call MANY echo text=hello",
+    "doctor FEW",
+    "install cursor FEW",
+    "list",
+    "status",
+    "history",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,14 +99,14 @@ def many_calls(turn):
 def after_pauses(pauses, turn):
     """A call that fails is counted as lost."""
     found, series = {"seconds": [], "lost": 0}, os.urandom(4).hex()
-    turn.child.ask("tools/call", name="echo", arguments={})
+    turn.child.timed(turn.child.call_line("echo"))
     for number, pause in enumerate(pauses):
         time.sleep(pause)
         try:
             seconds, result = turn.child.timed(turn.child.call_line("count_runs", ticket=f"{series}{number}"))
         except Failed:
             found["lost"] += 1
-            result = turn.child.ask("tools/call", name="count_runs", arguments={"ticket": f"{series}{number} after"})
+            result = turn.child.timed(turn.child.call_line("count_runs", ticket=f"{series}{number} after"))[1]
         else:
             found["seconds"].append(seconds)
         if result["structuredContent"]["most"] > 1:
@@ -109,10 +122,10 @@ def crossing(closes_at, calls):
 # A transfer gives the request to send, and the check of its structured content, or else of its result.
 
 
-def catalog(turn):
+def catalog(count, turn):
     def check(result):
-        if len(result["tools"]) < 8000:
-            raise Failed("tools are missing")
+        if len(result["tools"]) < count:
+            raise Failed("it hides the tools")
 
     return turn.child.line("tools/list"), check
 
@@ -121,7 +134,7 @@ def in_rows(size, shape, turn):
     def check(payload):
         if "mcp_remote_saved_files" in payload:
             saved = Path(payload["mcp_remote_saved_files"][0]["path"])
-            payload = json.loads(saved.read_bytes())["structuredContent"]
+            payload = json.loads(saved.read_bytes())
             saved.unlink()
         if payload != rows.table(size, shape):
             raise Failed("the rows differ")
@@ -144,6 +157,11 @@ def in_chunks(size, delay_ms, turn):
     return line, lambda payload: verify_and_remove(payload["content"], size)
 
 
+def in_pages(size, turn):
+    line = turn.child.call_line("MicrosoftOnedrive_DownloadFile", item_id=str(size))
+    return line, lambda payload: verify_and_remove(payload["content"], size)
+
+
 def from_url(size, turn, place=None):
     line = turn.child.call_line("export", url=f"{turn.rig.roots.get(place, turn.root)}/file/{size}")
     return line, lambda payload: verify_and_remove(payload["download_url_local_path"], size)
@@ -151,7 +169,11 @@ def from_url(size, turn, place=None):
 
 def upload(size, turn):
     def check(payload):
-        with contextlib.closing(http.client.HTTPConnection(turn.root.removeprefix("http://"))) as gateway:
+        with contextlib.closing(
+            http.client.HTTPSConnection(turn.rig.roots["tls"][8:], context=turn.rig.trusting)
+            if turn.root.startswith("https")
+            else http.client.HTTPConnection(turn.root[7:])
+        ) as gateway:
             gateway.request("GET", "/last-upload")
             verify(gateway.getresponse().read().decode(), size)
 
@@ -233,6 +255,21 @@ def hosted(size, turn):
     return turn.rig.curl(result["structuredContent"]["source_url"], size)
 
 
+def command(words, turn):
+    """The capitals stand for gateways with few tools and with many."""
+    urls = {"FEW": f"{turn.root}/json", "MANY": f"{turn.root}/catalog/8000"}
+    started = time.perf_counter()
+    done = subprocess.run(
+        [OURS.executable, *(urls.get(word, word) for word in words.split())],
+        env=turn.rig.env,
+        capture_output=True,
+        cwd=turn.rig.folder,
+    )
+    if done.returncode:
+        raise Failed(done.stderr.decode()[-120:])
+    return time.perf_counter() - started
+
+
 def workloads(quick):
     """Sizes up to 20 MiB in a result and 240 MiB otherwise run with default settings."""
     inline, large = (2, 12) if quick else (20, 240)
@@ -249,11 +286,17 @@ def workloads(quick):
     far = 24 if quick else large
     floors = curl_get(far * MIB) | {"aria2c": lambda rig, root: rig.aria2c(f"{root}/file/{far * MIB}", far * MIB)}
     yield Workload(f"far: {far} MiB from a URL", timed(from_url, far * MIB), place="far", floors=floors, most_rounds=3)
+    afar = partial(Workload, place="far", most_rounds=3)
+    yield afar(f"far: {far} MiB in Drive's chunks", timed(in_chunks, far * MIB, 0))
+    yield afar(f"far: {far} MiB in OneDrive's pages", timed(in_pages, far * MIB))
+    yield afar(f"far: {inline} MiB upload", timed(upload, inline * MIB), with_peers=True)
     yield shared("start to first tools/list", start_up)
     yield shared("one small call", small_call)
     yield shared("one small call, SSE", small_call, "/sse")
     yield shared("64 calls at once", many_calls)
-    yield shared("tools/list of 8,000", timed(catalog), "/catalog")
+    yield Workload("one small call, through a dispatcher", small_call, "/hidden")
+    for count in (500, 8000):
+        yield shared(f"tools/list of {count:,}", timed(catalog, count), f"/catalog/{count}")
     tables = (1,) if quick else (5, 50)
     for size, shape in itertools.product(tables, rows.SHAPES):
         yield shared(f"{size} MB of rows: {shape}", timed(in_rows, size * 10**6, shape))
@@ -265,6 +308,11 @@ def workloads(quick):
     yield Workload(f"{inline} MiB relayed to a slow reader", slowly, env={"ARCADE_DOWNLOAD_MATERIALIZE": "off"})
     for delay in (0, 20, 100):
         yield Workload(f"{large} MiB in chunks, {delay} ms each", timed(in_chunks, large * MIB, delay))
+    yield Workload(
+        f"{large} MiB in chunks, 0 ms each, through a dispatcher", timed(in_chunks, large * MIB, 0), "/hidden"
+    )
+    yield Workload(f"{inline} MiB in a result, through a dispatcher", timed(in_result, inline * MIB), "/hidden")
+    yield Workload(f"{large} MiB in pages", timed(in_pages, large * MIB))
     yield Workload(f"{large} MiB from a URL", timed(from_url, large * MIB), floors=curl_get(large * MIB))
     yield Workload(
         f"{large} MiB from a URL, TLS", timed(from_url, large * MIB), place="tls", floors=curl_get(large * MIB)
@@ -293,13 +341,15 @@ def workloads(quick):
             yield Workload(f"reader: find in {what}", finding, floors=converting, most_rounds=3)
             if scale == 1:
                 yield Workload(f"reader: page 1 of {what}", partial(reading, name, {}), most_rounds=3)
+    for words in COMMANDS:
+        yield Workload(f"command: {words}", partial(command, words))
     yield Workload("small call p99 during a result", small_calls_during(in_result, inline * MIB))
     yield Workload("small call p99 during an upload", small_calls_during(upload, inline * MIB))
     yield Workload("small call p99 during chunks", small_calls_during(in_chunks, large * MIB, 0))
     yield Workload("small call p99 during a URL", small_calls_during(from_url, large * MIB))
     during_far = small_calls_during(partial(from_url, place="far"), far * MIB)
     yield Workload("small call p99 during a far URL", during_far, place="tls", most_rounds=3, env=TRUSTING)
-    yield Workload("small call p99 during tools/list", small_calls_during(catalog), "/catalog")
+    yield Workload("small call p99 during tools/list", small_calls_during(catalog, 8000), "/catalog/8000")
     for size in tables:
         yield Workload(f"small call p99 during {size} MB of rows", small_calls_during(in_rows, size * 10**6, "orders"))
     for size in () if quick else (1, 25, 200):

@@ -217,7 +217,7 @@ def custom_headers(host: Host, context: Json) -> None:
 
 def invalid_tool_headers(host: Host, context: Json) -> None:
     """Call every listed tool: a stdio host ignores x-mcp-header, so the bridge must filter."""
-    samples: Json = {"string": "x", "number": 1.5, "object": {}, "array": [], "null": None}
+    samples: Json = {"string": "x", "number": 1.5, "boolean": True, "object": {}, "array": [], "null": None}
     tools = host.tools()
     host.call("valid_tool", {"region": "x"})
     for name in sorted(tools.keys() - {"valid_tool"}):
