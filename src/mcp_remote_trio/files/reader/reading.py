@@ -152,7 +152,7 @@ class Reader:
         async with self._locks.setdefault(reading, trio.Lock()):
             if kept := self._kept.get(reading):
                 files.hold(kept.pages.file)
-                kept.lifetime.relative_deadline = _KEEP_SECONDS
+                kept.lifetime.deadline = trio.current_time() + _KEEP_SECONDS
                 return kept.pages
             pages = await self._run("pages", reading, [reading.encoding, self._page_bytes], source, files)
             if len(self._kept) >= _KEPT_FILES:
