@@ -183,7 +183,7 @@ async def test_a_link_to_nothing_is_not_written_through(world):
     assert not (world.home / "not-yet").exists()
 
 
-@pytest.mark.parametrize("cause", ["over the limit", "Not a directory"])
+@pytest.mark.parametrize("cause", ["over the limit", "ARCADE_DOWNLOAD_DIR"])
 async def test_a_file_that_cannot_be_saved_is_replaced_by_a_short_reason(world, cause):
     env = {"over the limit": {"ARCADE_MAX_FILE_BYTES": "1MB"}}.get(cause)
     env = env or {"ARCADE_DOWNLOAD_DIR": str(world.file("a-file") / "folder")}
