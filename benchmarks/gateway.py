@@ -2,8 +2,8 @@
 
 Usage: python -m benchmarks.gateway [CERTIFICATE]. It prints its port, and exits when stdin closes.
 The path chooses the kind of reply: /json, /sse, /catalog/COUNT for JSON with so many tools, /hidden for tools
-behind a dispatcher, /files for a stateless gateway with the files extension, or /idle/SECONDS for one that has a notification stream and
-closes a connection that has been idle so long, without saying that it will.
+behind a dispatcher, /files for a stateless gateway with the files extension, or /idle/SECONDS for one that has a
+notification stream and closes a connection that has been idle so long, without saying that it will.
 """
 
 import base64

@@ -94,7 +94,6 @@ async def open_bridge(
         network = Network(gateway, addresses, download_pool, target_pool)
         dispatchers = Dispatchers(catalog, Registry(settings.rules_file))  # Nothing is served yet, so it may block.
         files = Files(settings, dispatchers, follow_ups, negotiation, network, await enter(open_supervisor()), folder)
-        stack.callback(files.deferred.close)
         peer: Peer = files
         if settings.filters_tools:
             peer = ToolFilter(peer, settings, dispatchers, READ_FILE_TOOL)

@@ -14,11 +14,11 @@ from .errors import ConfigError
 from .net.proxies import host_matches
 from .net.tls import ClientCertificate
 from .net.urls import Url
-from .text import MIB, excerpt
+from .text import MIB, excerpt, regex
 
 SECRET_VARIABLES = ("ARCADE_API_KEY", "ARCADE_TOKEN", "MCP_REMOTE_CLIENT_SECRET", "MCP_REMOTE_IDP_CLIENT_SECRET")
-_SLUG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*")
-_SIZE = re.compile(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b|bytes?)?", re.I | re.A)
+_SLUG = regex(r"[A-Za-z0-9_][A-Za-z0-9_-]*")
+_SIZE = regex(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b|bytes?)?", re.I | re.A)
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "error": logging.ERROR}
 _LEVELS |= dict.fromkeys(("warn", "warning"), logging.WARNING)

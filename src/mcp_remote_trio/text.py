@@ -2,16 +2,33 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import AnyStr, TypeVar, cast
 
 MIB = 2**20
+# In characters. A longer string is no path.
+LONGEST_PATH = 4096
 
 T = TypeVar("T")
 
-_WORD = re.compile(r"[A-Z]?[a-z]+[0-9]*|[A-Z]+[0-9]*(?![a-z])|[0-9]+")
-_VERSION = re.compile(r"(?<=.)@[\w.+-]*\s*\Z")
+
+class _LazyPattern:
+    def __init__(self, source: str | bytes, flags: int) -> None:
+        self.pattern, self._flags = source, flags
+
+    def __getattr__(self, name: str) -> object:
+        setattr(self, name, getattr(re.compile(self.pattern, self._flags), name))
+        return getattr(self, name)
+
+
+def regex(source: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
+    """Return a pattern that is compiled when it is first used. Compiling them all would add a tenth to the start."""
+    return cast(re.Pattern[AnyStr], _LazyPattern(source, flags))
+
+
+_WORD = regex(r"[A-Z]?[a-z]+[0-9]*|[A-Z]+[0-9]*(?![a-z])|[0-9]+")
+_VERSION = regex(r"(?<=.)@[\w.+-]*\s*\Z")
 # Controls other than tab and newline, bidirectional overrides, and lone surrogates.
-UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+UNPRINTABLE = regex("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class _NameCache(dict[str, T]):

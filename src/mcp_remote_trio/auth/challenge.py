@@ -2,11 +2,13 @@
 
 import re
 
+from ..text import regex
+
 # Its parameters, by lower-case name.
 Challenge = dict[str, str]
 
 # A scheme's name alone, or a parameter with a quoted or bare value.
-_ITEM = re.compile(r'([^\s,="]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
+_ITEM = regex(r'([^\s,="]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
 # Set if DPoP is the only scheme offered. No parameter can have a space in its name.
 _NEEDS_DPOP = "needs dpop"
 

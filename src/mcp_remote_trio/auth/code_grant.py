@@ -11,6 +11,7 @@ import attrs
 
 from ..errors import AuthError, BridgeError
 from ..net.urls import Url
+from ..text import regex
 from .attempts import Attempt
 from .discovery import AuthorizationServer, other_issuer
 from .endpoints import describe_oauth_error
@@ -20,7 +21,7 @@ from .scopes import offline_params
 
 # The person's own no, after which nothing is tried again.
 _DENIED = "access_denied"
-_SAYS_UNKNOWN_CLIENT = re.compile(r"[?&]error=|(invalid|unknown|unauthorized)[ _]client|client not found", re.I)
+_SAYS_UNKNOWN_CLIENT = regex(r"[?&]error=|(invalid|unknown|unauthorized)[ _]client|client not found", re.I)
 
 
 class UnknownRedirect(AuthError):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,9 +11,10 @@ import trio
 from ..errors import ConfigError
 from ..net.headers import Headers
 from ..protocol.headers import HEADER_NAME
+from ..text import regex
 
 COMMAND_SECONDS = 30
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_VARIABLE = regex(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _RESERVED = {"host", "content-length", "transfer-encoding", "connection", "mcp-session-id", "mcp-protocol-version"}
 
 

@@ -6,12 +6,12 @@ Standard and URL-safe alphabets, padded or not, wrapped or not. Anything else is
 import binascii
 import functools
 import hashlib
-import re
 from collections.abc import Iterator
 
 import attrs
 import pybase64
 
+from ..text import regex
 from .disk import Span
 from .text import Text
 
@@ -22,7 +22,7 @@ _WIDEST_WRAP = 1024
 _GROUP = 4
 _TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _LONGEST_ESCAPE = len(r"\u002b")
-_UNICODE_ESCAPE = re.compile(rb"\\u00([0-7][0-9A-Fa-f])")
+_UNICODE_ESCAPE = regex(rb"\\u00([0-7][0-9A-Fa-f])")
 _SHORT_ESCAPES = ((b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\/", b"/"))
 
 

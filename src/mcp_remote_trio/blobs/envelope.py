@@ -8,13 +8,15 @@ import re
 
 import attrs
 
+from ..text import regex
+
 END_BYTES = 256
 
 _SCALAR = rb'(?:-?[0-9]{1,18}|"[ !#-\[\]-~]*"|null)'
 _MEMBER = rb'\s*"(\w+)"\s*:\s*(%s)\s*' % _SCALAR
 # The members before the first that holds an object or a list, and then that one's key.
-_OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{(?P<members>(?:%s,)*)\s*(?:"(?P<next_key>\w+)"\s*:)?' % _MEMBER)
-_CLOSING = re.compile(rb"(?:,%s)+\}\s*\Z" % _MEMBER)
+_OPENING = regex(rb'(?:\xef\xbb\xbf)?\s*\{(?P<members>(?:%s,)*)\s*(?:"(?P<next_key>\w+)"\s*:)?' % _MEMBER)
+_CLOSING = regex(rb"(?:,%s)+\}\s*\Z" % _MEMBER)
 
 
 @attrs.frozen

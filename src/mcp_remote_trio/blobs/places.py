@@ -14,12 +14,13 @@ import attrs
 
 from ..errors import MessageError
 from ..protocol.messages import Json
+from ..text import regex
 from .codec import dumps, loads
 from .text import LongText, Text, start_of
 
-_JSON_START = re.compile(r"\s*[\[{]")
-_INDENTED_JSON = re.compile(r"\s*[\[{]\r?\n( {1,8})")
-_JSON_ON_ITS_OWN_LINE = re.compile(r"^[ \t]*(?=[\[{])", re.M)
+_JSON_START = regex(r"\s*[\[{]")
+_INDENTED_JSON = regex(r"\s*[\[{]\r?\n( {1,8})")
+_JSON_ON_ITS_OWN_LINE = regex(r"^[ \t]*(?=[\[{])", re.M)
 # A text with more lines that start like JSON and are none is searched no further, since each try may be long.
 _MAX_FALSE_STARTS = 50
 

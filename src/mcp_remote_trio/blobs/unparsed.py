@@ -5,13 +5,14 @@ that `is_relayed`. msgspec is imported where it is used, since most bridges see 
 """
 
 import abc
-import re
 from collections.abc import Iterator
+
+from ..text import regex
 
 # The most that is worked on in one step, so that no copy is large and other threads get their turn.
 WINDOW_BYTES = 64 * 1024
 # Neither is ever part of an escape or of another character.
-_SAFE_CUT = re.compile(rb"[ ,]")
+_SAFE_CUT = regex(rb"[ ,]")
 
 
 class Verbatim(abc.ABC):

@@ -12,12 +12,12 @@ import attrs
 
 from .. import NAME, __version__
 from ..settings import absolute_path, typed_path
-from ..text import vocabulary
+from ..text import regex, vocabulary
 
 _GRANTS = ("code", "device", "client-credentials", "jwt-bearer", "enterprise")
 CLIENTS = ("claude-desktop", "claude-code", "cursor", "vscode", "windsurf", "codex", "gemini", "opencode")
 # Most clients write the first form, opencode the second, and Gemini CLI also the third.
-CLIENT_VARIABLE = re.compile(r"\$\{[^}]+\}|\{(?:env|file):[^}]+\}|^\$[A-Za-z_]\w*")
+CLIENT_VARIABLE = regex(r"\$\{[^}]+\}|\{(?:env|file):[^}]+\}|^\$[A-Za-z_]\w*")
 
 
 @attrs.frozen

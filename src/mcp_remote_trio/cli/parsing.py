@@ -2,11 +2,11 @@
 
 import argparse
 import itertools
-import re
 import sys
 from collections.abc import Iterable
 from typing import NoReturn
 
+from ..text import regex
 from .options import COMMANDS, command_parser, overview
 
 # What other programs call them.
@@ -22,8 +22,8 @@ _OTHER_NAMES = {
     "version": "--version",
 }
 # A word of one of these shapes is unlikely to be a key, so an error may quote it.
-_COMMAND_NAME = re.compile(r"[A-Za-z][A-Za-z-]{0,19}")
-_OPTION_NAME = re.compile(r"--[a-z][a-z-]{0,29}")
+_COMMAND_NAME = regex(r"[A-Za-z][A-Za-z-]{0,19}")
+_OPTION_NAME = regex(r"--[a-z][a-z-]{0,29}")
 _SPLIT_HEADER = "a --header seems to be split at its spaces; give 'Name: value' as one argument"
 
 

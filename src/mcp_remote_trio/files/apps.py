@@ -8,6 +8,8 @@ _OTHER_VIEW_KEYS = ("ui/resourceUri", "openai/outputTemplate")
 
 def is_for_app_only(tool: JsonObject) -> bool:
     """Whether the model cannot call it."""
+    if "_meta" not in tool:
+        return False
     visibility = object_at(tool, "_meta", "ui").get("visibility")
     if isinstance(visibility, list):
         return "model" not in visibility
@@ -16,10 +18,15 @@ def is_for_app_only(tool: JsonObject) -> bool:
 
 def feeds_a_view(tool: JsonObject, result: JsonObject) -> bool:
     """Whether the result's structured content is for a view."""
-    if _names_a_view(object_at(tool, "_meta")) or _names_a_view(object_at(result, "_meta")):
-        return True
-    resources = (object_at(block, "resource") or as_object(block) for block in as_list(result.get("content")))
-    return any(as_text(resource.get("uri")).startswith("ui://") for resource in resources)
+    for holder in (tool, result):
+        if "_meta" in holder and _names_a_view(as_object(holder["_meta"])):
+            return True
+    for block in map(as_object, as_list(result.get("content"))):
+        if block.get("type") != "text" and as_text((object_at(block, "resource") or block).get("uri")).startswith(
+            "ui://"
+        ):
+            return True
+    return False
 
 
 def _names_a_view(meta: JsonObject) -> bool:

@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import math
+import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import attrs
 import trio
@@ -42,6 +43,7 @@ from .downloads.folder import DownloadFolder, NotSaved, Saved, SavedOrNot, Unfin
 from .downloads.held_links import HeldLinks
 from .downloads.large_results import needs_a_copy, with_copy
 from .downloads.links import link_on_demand
+from .downloads.partial import remove_abandoned
 from .downloads.plan import Audience, DownloadPlan, may_hold_files, plan_downloads
 from .downloads.render import Report, render
 from .downloads.running import RunningDownloads
@@ -61,14 +63,12 @@ from .uploads.parameters import FileParameters
 from .uploads.plan import has_any_of, may_name_files, plan_uploads, schema_suggested_by, surely_names_a_file
 from .uploads.put_back import signs_of_saved_files
 from .uploads.sending import Attachment, PlannedCall, Sender, describe_refusal
-from .uploads.walk import find_file_parameters
 from .workspace import WorkspaceFinder
 
 log = logging.getLogger(__name__)
 
 # A smaller result holds nothing on disk, and is searched faster than a thread could be reached.
 _QUICK_BYTES = 64 * 1024
-_KEPT_SCHEMAS = 256
 _KEPT_LINKS = 64
 # However late a result comes, its downloads get this long.
 _LEAST_SECONDS = 0.5
@@ -81,16 +81,16 @@ class Calls:
     _settings: Settings
     _dispatchers: Dispatchers
     _extension: FilesExtension
+    _listing: Listing
     # Takes the requests that we make ourselves, after the client's has reached the gateway.
     _follow_ups: Peer
     _network: Network
-    _saved_files: SavedFiles
-    _deferred: DeferredResults
     _supervisor: Supervisor
     # If it is given, it takes the place of the download folder that the settings name.
     _folder: DownloadFolder | None
 
-    _listing: Listing = attrs.field(init=False)
+    deferred: DeferredResults = attrs.field(init=False)
+    _saved_files: SavedFiles = attrs.field(init=False)
     _history: History = attrs.field(init=False)
     _reader: Reader = attrs.field(init=False)
     _sender: Sender = attrs.field(init=False)
@@ -99,12 +99,11 @@ class Calls:
     _held_links: HeldLinks = attrs.field(init=False, factory=HeldLinks)
     # The latest links that were fetched, so that the reader turns their pages without fetching them again.
     _fetched: dict[str, Saved] = attrs.field(init=False, factory=dict)
-    # By the tool's name: the entry that was walked, and what that gave.
-    _walked: dict[tuple[str, ExtensionMode], tuple[JsonObject, FileParameters]] = attrs.field(init=False, factory=dict)
 
     def __attrs_post_init__(self) -> None:
         env = self._settings.env
-        self._listing = Listing(env, self._dispatchers.registry)
+        self.deferred = DeferredResults(self._materialize_task)
+        self._saved_files = SavedFiles(env.state_dir)
         self._history = History(env.state_dir)
         self._reader = Reader(self._saved_files, env, self._supervisor)
         self._sender = Sender(self._settings, self._saved_files, self._workspaces, self._supervisor)
@@ -137,7 +136,7 @@ class Calls:
         if not isinstance(result, dict):
             return result
         if task_id := task_started_by(result):
-            self._deferred.remember(task_id, request, [item.file.name for item in awaiting_urls])
+            self.deferred.remember(task_id, request, [item.file.name for item in awaiting_urls])
         if task_id or not is_complete(result):
             return result
         for attachment in awaiting_urls:
@@ -147,12 +146,21 @@ class Calls:
         result = await self._show_described_tools(result, calls[0], request, progress)
         return (await self._take_in(result, calls, request, progress, folder))[0] if env.materialize else result
 
-    async def materialize_task(self, call: Request, result: JsonObject, caller: Caller, token: Json) -> Materialized:
+    async def _materialize_task(self, call: Request, result: JsonObject, caller: Caller, token: Json) -> Materialized:
         """Take in the result of a call that became a task."""
         calls, progress = self._dispatchers.calls_in(call), Progress(caller, token)
         call = attrs.evolve(call.with_meta(call.meta | {"progressToken": token}), arrived_at=trio.current_time())
         result, report = await self._take_in(result, calls, call, progress, self._download_folder())
         return Materialized(result, [file.path for file in report.files], report.has_failed)
+
+    def tidy_up(self) -> None:
+        """Delete what earlier runs have left. It blocks."""
+        self._saved_files.forget_oldest()
+        # macOS asks the user before a program looks into Downloads, so there this waits for the first download.
+        if sys.platform != "darwin":
+            folder = self._download_folder()
+            remove_abandoned(folder.path)
+            folder.copies.delete_old_copies()
 
     # The way down.
 
@@ -200,16 +208,11 @@ class Calls:
         return calls, planned
 
     async def _parameters_of(self, call: ToolCall, mode: ExtensionMode) -> FileParameters:
-        walked = self._walked.get((call.name, mode))
-        if walked is None or walked[0] is not call.tool:
-            tool = call.tool or {
-                "name": call.name,
-                "inputSchema": schema_suggested_by(call.arguments) if call.via else {},
-            }
-            is_hosting = self._settings.env.is_hosting
-            walked = tool, await trio.to_thread.run_sync(find_file_parameters, tool, call.rules, is_hosting, mode)
-            _keep(self._walked, (call.name, mode), walked, _KEPT_SCHEMAS)
-        return walked[1]
+        tool = call.tool or {"name": call.name, "inputSchema": schema_suggested_by(call.arguments) if call.via else {}}
+        parameters = self._listing.walked(call.name, tool, mode)
+        if parameters is None:
+            parameters = await trio.to_thread.run_sync(self._listing.walk, call.name, tool, call.rules, mode)
+        return parameters
 
     async def _call_gateway(self, request: Request, attachments: list[Attachment], progress: Progress) -> Json:
         try:
@@ -236,7 +239,7 @@ class Calls:
         self, result: JsonObject, calls: list[ToolCall], request: Request, progress: Progress, folder: DownloadFolder
     ) -> tuple[JsonObject, Report]:
         """Plan, save and render. Return the result that the model gets, and what was saved."""
-        client, deadline = request.client, _deadline_of(request)
+        client = request.client
         audience = Audience(
             max_result_bytes=client.max_result_bytes,
             shown_text_bytes=client.shown_text_bytes,
@@ -252,6 +255,7 @@ class Calls:
         ):
             return result, Report([], [], has_failed=False)
 
+        deadline = _deadline_of(request)
         # Only now is the tool's entry worth a listing: it may say that an app needs the result as it is.
         if not calls[0].outermost.tool and await self._has_described(
             calls[0].outermost.name, request, progress, deadline
@@ -308,7 +312,7 @@ class Calls:
             if isinstance(outcome, Saved):
                 by_call.setdefault(download.call, []).append((str(outcome.path), outcome.size))
                 if isinstance(download, Linked):
-                    _keep(self._fetched, download.address, outcome, _KEPT_LINKS)
+                    self._fetched = dict(list(self._fetched.items())[-_KEPT_LINKS:]) | {download.address: outcome}
         for call, files in by_call.items():
             await self._ledger(call).note("saved", list(dict.fromkeys(files)))
 
@@ -383,10 +387,3 @@ def _deadline_of(request: Request) -> float:
 
 async def _compute(is_large: bool, work: Callable[..., T], *arguments: object) -> T:
     return await trio.to_thread.run_sync(work, *arguments) if is_large else work(*arguments)
-
-
-def _keep(kept: dict[Any, T], key: object, value: T, limit: int) -> None:
-    """Add to a dict that forgets its oldest entries."""
-    kept[key] = value
-    if len(kept) > limit:
-        del kept[next(iter(kept))]

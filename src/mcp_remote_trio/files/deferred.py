@@ -10,18 +10,20 @@ from ..blobs.codec import encode
 from ..blobs.disk import FileVersion
 from ..open_files import OpenFiles
 from ..protocol.messages import (
+    LISTEN,
     Caller,
     CallerProxy,
     Json,
     JsonObject,
     Notification,
+    Peer,
     Request,
     as_object,
     id_of,
     without,
 )
 from ..protocol.versions import result_type
-from ..tasks import Supervisor
+from ..tasks import Supervisor, open_supervisor
 from .extension.negotiation import EXTENSION
 from .output_schema import with_upload_report
 
@@ -112,9 +114,17 @@ class DeferredResults:
         for task_id in list(self._tasks):
             self._forget(task_id)
 
-    async def in_result(self, poll: Request, result: JsonObject, caller: Caller) -> Json:
-        """`tasks/result`, of 2025-11-25, returns the tool's result itself."""
-        return await self._materialize_once(_task_id_in(poll.params), poll, result, caller)
+    async def call(self, inner: Peer, request: Request, caller: Caller) -> Json:
+        """Pass on a request by which a task's result may come."""
+        if request.method == LISTEN:
+            async with open_supervisor(wait_at_exit=True) as supervisor:
+                return await inner.call(request, TaskWatcher(caller, request, self, supervisor))
+        result = await inner.call(request, caller)
+        if request.method == TASK_RESULT and isinstance(result, dict):  # In 2025-11-25, that is the tool's result.
+            return await self._materialize_once(_task_id_in(request.params), request, result, caller)
+        if request.method == GET_TASK and isinstance(result, dict):
+            return await self.in_status(request, result, caller)
+        return result
 
     async def in_status(self, cause: Request, status: JsonObject, caller: Caller) -> JsonObject:
         """`tasks/get` and `notifications/tasks`, of the 2026 extension, hold it under `result`."""

@@ -1,7 +1,7 @@
 """The layer that shows tools with paths, sends the files that calls name, and saves those returned."""
 
+import contextlib
 import functools
-import sys
 from typing import TYPE_CHECKING
 
 import trio
@@ -22,21 +22,19 @@ from ..protocol.messages import (
     Request,
 )
 from ..settings import Settings
-from ..tasks import Supervisor, open_supervisor
+from ..tasks import Supervisor
 from ..tools.dispatchers import Dispatchers
-from .deferred import GET_TASK, TASK_RESULT, DeferredResults, Materialized, TaskWatcher
-from .downloads.partial import COPIES_FOLDER, remove_abandoned
 from .extension.negotiation import Negotiation
 from .listing import Listing
 from .network import Network
-from .saved_files import SavedFiles
 from .uploads.marks import ExtensionMode
 from .uploads.parameters import FileParameters
-from .workspace import WorkspaceFinder
 
 if TYPE_CHECKING:
     from .calls import Calls
     from .downloads.folder import DownloadFolder
+
+_START_SECONDS = 1
 
 
 class Files(PeerProxy):
@@ -52,7 +50,6 @@ class Files(PeerProxy):
     ) -> None:
         """`follow_ups` takes the requests that we make ourselves. `folder` overrides the download folder."""
         super().__init__(dispatchers.catalog)
-        self.deferred = DeferredResults(self._materialize_task)
         self._env = settings.env
         self._settings = settings
         self._dispatchers = dispatchers
@@ -62,11 +59,19 @@ class Files(PeerProxy):
         self._supervisor = supervisor
         self._folder = folder
         self._listing = Listing(self._env, dispatchers.registry)
-        self._saved_files = SavedFiles(self._env.state_dir)
         # Who spoke the files extension in the last listing.
         self._mode = ExtensionMode.OFF
         self._calls: Calls | None = None
-        supervisor.start_soon(functools.partial(trio.to_thread.run_sync, self._tidy_up, abandon_on_cancel=True))
+        self._has_listed = trio.Event()
+        supervisor.start_soon(self._load_after_the_start)
+
+    async def _load_after_the_start(self) -> None:
+        with trio.move_on_after(_START_SECONDS):
+            await self._has_listed.wait()  # The model is then still reading.
+        calls = await self._loaded_calls()
+        with contextlib.closing(calls.deferred):
+            await trio.to_thread.run_sync(calls.tidy_up, abandon_on_cancel=True)
+            await trio.sleep_forever()
 
     async def _loaded_calls(self) -> "Calls":
         """Load the modules that calls need. They would add a quarter to the start, so that is done after it."""
@@ -78,8 +83,16 @@ class Files(PeerProxy):
 
             dispatchers, follow_ups, network = self._dispatchers, self._follow_ups, self._network
             extension = FilesExtension(dispatchers.catalog, follow_ups, self._negotiation, network, self._env)
-            state = self._saved_files, self.deferred, self._supervisor, self._folder
-            self._calls = Calls(self._settings, dispatchers, extension, follow_ups, network, *state)
+            self._calls = Calls(
+                self._settings,
+                dispatchers,
+                extension,
+                self._listing,
+                follow_ups,
+                network,
+                self._supervisor,
+                self._folder,
+            )
         return self._calls
 
     def file_parameters_of(self, name: str) -> FileParameters | None:
@@ -89,10 +102,9 @@ class Files(PeerProxy):
 
     async def call(self, request: Request, caller: Caller) -> Json:
         if request.method == CALL_TOOL:
-            return await (await self._loaded_calls()).call(request, caller)
-        if request.method == LISTEN and self._env.materialize:
-            async with open_supervisor(wait_at_exit=True) as supervisor:
-                return await self._inner.call(request, TaskWatcher(caller, request, self.deferred, supervisor))
+            return await (self._calls or await self._loaded_calls()).call(request, caller)
+        if self._env.materialize and (request.method == LISTEN or request.method.startswith("tasks/")):
+            return await (await self._loaded_calls()).deferred.call(self._inner, request, caller)
         result = await self._inner.call(request, caller)
         if not isinstance(result, dict):
             return result
@@ -100,10 +112,6 @@ class Files(PeerProxy):
             return self._listing.with_instructions(result)
         if request.method == LIST_TOOLS:
             return await self._show_listing(request, caller, result)
-        if request.method == TASK_RESULT and self._env.materialize:
-            return await self.deferred.in_result(request, result, caller)
-        if request.method == GET_TASK and self._env.materialize:
-            return await self.deferred.in_status(request, result, caller)
         return result
 
     async def _show_listing(self, request: Request, caller: Caller, listing: JsonObject) -> JsonObject:
@@ -112,22 +120,5 @@ class Files(PeerProxy):
         self._mode = (await self._negotiation.terms_for(request, caller)).mode
         show = functools.partial(self._listing.show, listing, self._mode, is_first_page=request.param("cursor") is None)
         shown = await trio.to_thread.run_sync(show)
-        self._supervisor.start_soon(self._loaded_calls)  # While the model is still reading.
+        self._has_listed.set()
         return shown
-
-    async def _materialize_task(
-        self, call: Request, result: JsonObject, caller: Caller, progress_token: Json
-    ) -> Materialized:
-        return await (await self._loaded_calls()).materialize_task(call, result, caller, progress_token)
-
-    def _tidy_up(self) -> None:
-        """It blocks."""
-        self._saved_files.forget_oldest()
-        # macOS asks the user before a program looks into Downloads, so there this waits for the first download.
-        if sys.platform != "darwin":
-            folder = WorkspaceFinder().latest.download_folder(self._env.download_dir)
-            remove_abandoned(folder)
-            if (folder / COPIES_FOLDER).is_dir():
-                from .downloads.folder import CopiesFolder
-
-                CopiesFolder(folder / COPIES_FOLDER, self._saved_files).delete_old_copies()

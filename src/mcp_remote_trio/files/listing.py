@@ -10,6 +10,7 @@ from ..blobs.places import with_changes
 from ..blobs.tool_list import rewrite_tools, with_tool_added
 from ..protocol.messages import JsonObject, as_text
 from ..settings import Environment
+from ..text import regex
 from ..tools.dispatchers import names_of
 from ..tools.lookups import DescribedTool
 from ..tools.rules import Registry, ToolRules
@@ -25,10 +26,11 @@ from .uploads.walk import find_file_parameters, may_offer_paths, signs_of_file_p
 
 log = logging.getLogger(__name__)
 
-_RETURNS_BASE64 = re.compile(
+_RETURNS_BASE64 = regex(
     r"\b(return|respon|result|output|download|retriev|yield)[^.]{0,150}base[ -]?64|base[ -]?64[^.]{0,80}\breturned",
     re.I,
 )
+_KEPT_SCHEMAS = 1024
 _PATH_NOTE = "Here a returned file is saved on the user's computer, and you get its path in place of base64."
 
 
@@ -36,6 +38,8 @@ _PATH_NOTE = "Here a returned file is saved on the user's computer, and you get 
 class Listing:
     _env: Environment
     _registry: Registry
+    # By name, each tool that may take a file: the entry that was walked, and what that gave. Calls need it again.
+    _walked: dict[tuple[str, ExtensionMode], tuple[JsonObject, FileParameters]] = attrs.field(factory=dict, init=False)
 
     def show(self, listing: JsonObject, mode: ExtensionMode, is_first_page: bool) -> JsonObject:
         signs = signs_of_file_parameters(self._env.is_hosting)  # They include the "64" of a promise of base64.
@@ -68,7 +72,22 @@ class Listing:
         """Return None if the tool, as the gateway lists it, plainly has none."""
         if is_for_app_only(tool) or not may_offer_paths(tool, rules, self._env.is_hosting):
             return None
-        return find_file_parameters(tool, rules, self._env.is_hosting, mode)
+        return self.walk(as_text(tool.get("name")), tool, rules, mode)
+
+    def walked(self, name: str, tool: JsonObject, mode: ExtensionMode) -> FileParameters | None:
+        """Return the file parameters of this very entry, if they are known."""
+        entry, parameters = self._walked.get((name, mode), (None, None))
+        return parameters if entry == tool else None
+
+    def walk(self, name: str, tool: JsonObject, rules: ToolRules, mode: ExtensionMode) -> FileParameters:
+        """Return a tool's file parameters. For a large schema that is new, it blocks."""
+        parameters = self.walked(name, tool, mode)
+        if parameters is None:
+            parameters = find_file_parameters(tool, rules, self._env.is_hosting, mode)
+            if len(self._walked) >= _KEPT_SCHEMAS:
+                self._walked.clear()
+            self._walked[name, mode] = tool, parameters
+        return parameters
 
     @property
     def _notice(self) -> str:

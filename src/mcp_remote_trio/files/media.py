@@ -6,7 +6,7 @@ import json
 import mimetypes
 import re
 
-from ..text import vocabulary
+from ..text import regex, vocabulary
 
 UNKNOWN = "application/octet-stream"
 # Signatures long enough that ordinary data will not begin with one by chance.
@@ -35,10 +35,10 @@ _USUAL_EXTENSIONS = {
 _PLAIN_TEXT_EXTENSIONS = (".log", ".yml", ".toml", ".ini", ".sql")
 # The formats that the models' APIs take.
 _VIEWABLE = vocabulary("image/png image/jpeg image/jpg image/gif image/webp")
-_TEXT_TYPE = re.compile(r"text/.*|.*[/+-](json|ndjson|xml|yaml|csv|javascript|sql|toml|sh)|message/rfc822")
-_MEDIA_TYPE = re.compile(r"[a-z0-9.+-]{1,50}/[a-z0-9.+_-]{1,100}")
+_TEXT_TYPE = regex(r"text/.*|.*[/+-](json|ndjson|xml|yaml|csv|javascript|sql|toml|sh)|message/rfc822")
+_MEDIA_TYPE = regex(r"[a-z0-9.+-]{1,50}/[a-z0-9.+_-]{1,100}")
 # Other than tab, line ends, form feed and the escape of a coloured log.
-_CONTROLS = re.compile("[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f\x7f]")
+_CONTROLS = regex("[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f\x7f]")
 _GLANCE_BYTES = 256
 # Kept to these, chardet is right more often than when it may also choose rare ones.
 _USUAL_ENCODINGS = vocabulary(
@@ -46,7 +46,7 @@ _USUAL_ENCODINGS = vocabulary(
     "cp932 euc-jp gb18030 big5 cp949"
 )
 # How files begin. One pattern is far quicker than `sniff`, and is tried on every long run of base64.
-_SIGNATURE = re.compile(
+_SIGNATURE = regex(
     rb"""%PDF- | \x89PNG | \xff\xd8\xff | GIF8[79]a | RIFF | II\*\0 | MM\0\* | BM....\0{4} | 8BPS | <svg\b | \{\\rtf
     | PK\x03\x04 | \xd0\xcf\x11\xe0 | \x1f\x8b\x08 | BZh[1-9] | \xfd7zXZ | \x28\xb5\x2f\xfd | 7z\xbc\xaf | Rar!
     | ID3[\x02-\x04] | \xff[\xfb\xf3\xf2] | OggS | fLaC | ....ftyp | \x1a\x45\xdf\xa3 | SQLite\ f | wOF[F2] | \0asm
@@ -54,7 +54,7 @@ _SIGNATURE = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 # Gzip counts only without the flag which says that it holds a file's name.
-_BARE_COMPRESSION = re.compile(rb"\x1f\x8b\x08[\0-\x07]|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd")
+_BARE_COMPRESSION = regex(rb"\x1f\x8b\x08[\0-\x07]|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd")
 _ENDINGS = {
     b"\x89PNG": re.compile(rb"IEND\xaeB`\x82"),
     b"\xff\xd8\xff": re.compile(rb"\xff\xd9[\0\r\n]*\Z"),  # JPEG's end of image, and any padding.

@@ -8,12 +8,13 @@ import re
 
 from ..protocol.messages import Json, JsonObject, as_list, as_object, as_text, text_block, without
 from ..protocol.schemas import rewrite, variants
+from ..text import regex
 
 # The keys that the bridge adds to a result's structured content.
 SAVED_FILES_KEY = "mcp_remote_saved_files"
 NOTES_KEY = "mcp_remote_file_notes"
 UPLOADS_KEY = "mcp_remote_uploads"
-SAYS_BASE64 = re.compile(r"base[ -]?64", re.I)
+SAYS_BASE64 = regex(r"base[ -]?64", re.I)
 
 _STRING_RULES = ("format", "pattern", "minLength", "maxLength", "contentEncoding", "contentMediaType")
 _FILE_FORMATS = (None, "byte", "binary", "base64", "base64url", "uri", "uri-reference", "url", "iri", "data-url")

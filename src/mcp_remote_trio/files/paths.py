@@ -10,33 +10,32 @@ from urllib.parse import unquote
 from ..blobs.text import Text, start_of
 from ..errors import FileError
 from ..protocol.messages import Json
-from ..text import excerpt
+from ..text import LONGEST_PATH, excerpt, regex
 from . import windows_paths
 from .saved_files import STAND_IN_ID
 
-LONGEST_PATH = 4096
 _WINDOWS = sys.platform == "win32"
 # A null, or a surrogate other than those that stand for a byte that is not UTF-8.
-_NEVER_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+_NEVER_IN_A_PATH = regex("[\0\ud800-\udc7f\udd00-\udfff]")
 # VS Code gives a root on the machine that it is connected to, where the bridge then runs, as `vscode-remote:`.
 # Models often leave a name unescaped, so ? and # are part of it.
-_FILE_URI = re.compile(r"(?:file:(?://(?P<host>[^/]*))?|vscode-remote://[^/]*)(?P<path>/.*)", re.I | re.S)
+_FILE_URI = regex(r"(?:file:(?://(?P<host>[^/]*))?|vscode-remote://[^/]*)(?P<path>/.*)", re.I | re.S)
 # A drive where the host should be, as in file://C:\a.pdf.
-_DRIVE_URI = re.compile(r"^file:[\\/]*(?=[A-Z](:|\||%3A)[\\/])", re.I)
-_HOME = re.compile(r"^\$(HOME|\{HOME\})(?=[\\/])")
+_DRIVE_URI = regex(r"^file:[\\/]*(?=[A-Z](:|\||%3A)[\\/])", re.I)
+_HOME = regex(r"^\$(HOME|\{HOME\})(?=[\\/])")
 # Explorer's "Copy as path" adds quotes, and its Properties window an invisible mark of direction.
-_QUOTED = re.compile(r"""(["'])(?P<path>.+)\1""", re.S)
+_QUOTED = regex(r"""(["'])(?P<path>.+)\1""", re.S)
 _DIRECTION_MARKS = "\u202a\u202c"
 # How ChatGPT links to a file on its side.
-_SANDBOX_SCHEME = re.compile(r"^sandbox:(?=/)")
-_ROOTED = re.compile(
+_SANDBOX_SCHEME = regex(r"^sandbox:(?=/)")
+_ROOTED = regex(
     r"\s*(file:|vscode-remote:|[/\\~]|\.\.?[\\/]|"
     rf"""["'\u202a]?([A-Za-z]:|\$HOME|\$\{{HOME\}}|{windows_paths.VARIABLE.pattern})[\\/])""",
     re.I,
 )
-_FILE_NAME = re.compile(r"[^:\n]{1,1024}\.[A-Za-z][A-Za-z0-9]{0,4}")
-_HOST_AND_PATH = re.compile(r"[\w-]+(\.[\w-]+)+/")
-_DATA_URI = re.compile(r"\s*data:[^,\n]{0,300},", re.I)
+_FILE_NAME = regex(r"[^:\n]{1,1024}\.[A-Za-z][A-Za-z0-9]{0,4}")
+_HOST_AND_PATH = regex(r"[\w-]+(\.[\w-]+)+/")
+_DATA_URI = regex(r"\s*data:[^,\n]{0,300},", re.I)
 
 
 def is_rooted(text: str) -> bool:

@@ -17,7 +17,6 @@ import hashlib
 import json
 import logging
 import os
-import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -31,6 +30,7 @@ from ..errors import FileError
 from ..open_files import OpenFiles
 from ..protocol.messages import JsonObject, as_object, without
 from ..system import despite_other_readers, explain
+from ..text import regex
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ HEAD_BYTES = 20 * 1024
 # Two or three for each file. The oldest are forgotten.
 MAX_ENTRIES = 20_000
 STAND_IN_MARK = "#embedded-"
-STAND_IN_ID = re.compile(rf"{STAND_IN_MARK}([0-9a-f]{{12}})")
+STAND_IN_ID = regex(rf"{STAND_IN_MARK}([0-9a-f]{{12}})")
 _OPEN_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from ..text import vocabulary
+from ..text import regex, vocabulary
 
 # Only these are expanded. Any other could hold a secret, which the error would then show to the model.
 _FOLDER_VARIABLES = vocabulary(
@@ -11,16 +11,16 @@ _FOLDER_VARIABLES = vocabulary(
     "HOMEDRIVE HOMEPATH USERNAME SYSTEMDRIVE PROGRAMDATA PROGRAMFILES"
 )
 # As cmd and PowerShell write one.
-VARIABLE = re.compile(r"%(\w+)%|\$env:(\w+)|\$\{env:(\w+)\}", re.I)
+VARIABLE = regex(r"%(\w+)%|\$env:(\w+)|\$\{env:(\w+)\}", re.I)
 _DEVICE_PREFIX = r"(?:[\\/]{2}[?.]|\\\?\?)[\\/]"
 _RESPELLINGS = (
     # \\?\C:\a and \\?\UNC\server\share
-    (re.compile(rf"^{_DEVICE_PREFIX}(?=[A-Z]:[\\/])", re.I), ""),
-    (re.compile(rf"^{_DEVICE_PREFIX}UNC[\\/]", re.I), r"\\\\"),
+    (regex(rf"^{_DEVICE_PREFIX}(?=[A-Z]:[\\/])", re.I), ""),
+    (regex(rf"^{_DEVICE_PREFIX}UNC[\\/]", re.I), r"\\\\"),
     # /C:/a, as in a URI
-    (re.compile(r"^/([A-Z])[:|](?=[\\/])", re.I), r"\1:"),
+    (regex(r"^/([A-Z])[:|](?=[\\/])", re.I), r"\1:"),
     # /c/a in Git Bash, /mnt/c/a in WSL, and /cygdrive/c/a
-    (re.compile(r"^(?:/mnt|/cygdrive)?/([A-Za-z])(?:/|\Z)"), r"\1:/"),
+    (regex(r"^(?:/mnt|/cygdrive)?/([A-Za-z])(?:/|\Z)"), r"\1:/"),
 )
 
 

@@ -13,6 +13,7 @@ import trio
 from ..errors import METHOD_NOT_FOUND, BridgeError, FileError
 from ..protocol.messages import LIST_ROOTS, Caller, Request, as_list, as_object, as_text
 from ..protocol.versions import stateless_version
+from ..text import regex
 from .paths import path_of_uri
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ ROOTS_SECONDS = 10
 # A client that missed the last question may never answer one, and must not hold up every call so long.
 _SILENT_CLIENT_SECONDS = 1
 # Desktop apps start a server in the root folder, or where they are installed themselves.
-_SYSTEM_FOLDER = re.compile(
+_SYSTEM_FOLDER = regex(
     r"/(usr|usr/local|opt|var|srv|mnt|media|volumes|private)"
     r"|/(bin|sbin|lib|lib64|boot|etc|private/etc|proc|sys|dev|snap|system|library|applications)(/.*)?"
     r"|/usr/(local/)?(bin|sbin|lib|libexec|share)(/.*)?"

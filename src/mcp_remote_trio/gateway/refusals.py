@@ -14,21 +14,21 @@ from ..net.urls import Url
 from ..protocol.messages import Json, JsonObject, MessageId, as_object, as_text, id_as_text, id_of
 from ..protocol.outcomes import as_interruption, outcome_of_answer, shows_not_run
 from ..protocol.sse import EventEnd, SseParser
-from ..text import excerpt, human_size
+from ..text import excerpt, human_size, regex
 
 _GONE = (
     r"not[ _-]?found|expired|invalid|unknown|bad|missing|required|stale|terminated|closed|ended|lost|gone"
     r"|no (?:longer|valid|active|such|\w+ found)|not (?:valid|exist|recogni[sz]ed)"
 )
 # The word alone is not enough: the SDKs also say "Only one SSE stream is allowed per session".
-_SESSION_IS_GONE = re.compile(
+_SESSION_IS_GONE = regex(
     rf"session[^.\n]{{0,80}}?(?<![a-z])(?:{_GONE})|(?<![a-z])(?:{_GONE})[ _-](?:[a-z-]+[ _-]){{0,3}}?(?:mcp-)?session"
     r"|session(?:notfound|expired)|not initiali[sz]ed|before initiali[sz]ation",
     re.I,
 )
 # nginx completes the handshake, and then answers so.
 _NO_CERTIFICATE_STATUSES = (495, 496)
-_SAYS_NO_CERTIFICATE = re.compile(rb"(required SSL|client) certificate|SSL certificate error", re.I)
+_SAYS_NO_CERTIFICATE = regex(rb"(required SSL|client) certificate|SSL certificate error", re.I)
 # Where OAuth servers, API gateways and FastAPI put their explanation, best first.
 _REASON_KEYS = ("error_description", "message", "detail", "error")
 _REASON_CHARACTERS = 300

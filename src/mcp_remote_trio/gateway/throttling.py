@@ -1,16 +1,16 @@
 """Waiting out HTTP 429."""
 
-import re
 import time
 
 import trio
 
 from ..errors import Throttled
+from ..text import regex
 from .refusals import Refusal
 
 MAX_THROTTLED_SECONDS = 30
 _MAX_TRIES = 6
-_SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]+)?")
+_SECONDS = regex(r"[0-9]{1,9}(\.[0-9]+)?")
 
 
 class Throttle:

@@ -7,11 +7,12 @@ import types
 import urllib.request
 from typing import Any
 
+from ..text import regex
 from .headers import Headers
 from .urls import Url
 
 # `http.cookiejar` takes such a date for none, and would keep the cookie for the whole session.
-_EXPIRES_BEFORE_1970 = re.compile(r";\s*expires\s*=[^;]*?[a-z]{3}[ -](0\d{3}|1[0-8]\d\d|19[0-6]\d)\b", re.I)
+_EXPIRES_BEFORE_1970 = regex(r";\s*expires\s*=[^;]*?[a-z]{3}[ -](0\d{3}|1[0-8]\d\d|19[0-6]\d)\b", re.I)
 
 
 class CookieJar:

@@ -12,6 +12,7 @@ import time
 import attrs
 import trio
 
+from ..text import regex
 from .connection import Connection
 
 # With the margin below, this keeps clear of Gunicorn, which closes at 2 s.
@@ -25,7 +26,7 @@ _BURST_SECONDS = 4
 _MAX_IDLE = 128
 # The wall clock goes on while a laptop sleeps, and Trio's does not.
 _SLEEP_SECONDS = 2
-_STATED_TIMEOUT = re.compile(r'\btimeout\s*=\s*"?(\d{1,6})', re.I)
+_STATED_TIMEOUT = regex(r'\btimeout\s*=\s*"?(\d{1,6})', re.I)
 
 
 @attrs.define(eq=False)

@@ -4,13 +4,13 @@ import base64
 import contextlib
 import fnmatch
 import ipaddress
-import re
 from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 import attrs
 
 from ..errors import ProxyError
+from ..text import regex
 from .addresses import parse_address
 from .system_proxies import SIMPLE_NAMES, SystemProxies, read_system_proxies
 from .urls import Url
@@ -19,7 +19,7 @@ from .urls import Url
 _SOCKS_SCHEMES = ("socks5", "socks5h", "socks")
 _SOCKS_PORT = 1080
 # macOS leaves out the last parts of a range, as in 169.254/16.
-_SHORT_RANGE = re.compile(r"(?P<start>\d+(\.\d+){0,2})(/(?P<bits>\d+))?")
+_SHORT_RANGE = regex(r"(?P<start>\d+(\.\d+){0,2})(/(?P<bits>\d+))?")
 
 
 @attrs.frozen

@@ -2,16 +2,16 @@
 
 import base64
 import functools
-import re
 from collections.abc import Iterator
 
+from ..text import regex
 from .messages import CALL_TOOL, Json, JsonObject, Message, as_object
 from .schemas import children, types_of
 
 # A token (RFC 9110, section 5.6.2).
-HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+HEADER_NAME = regex(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # Visible ASCII, with spaces and tabs only inside, since HTTP trims them from the ends.
-_PLAIN_VALUE = re.compile(r"([!-~]([\t -~]*[!-~])?)?")
+_PLAIN_VALUE = regex(r"([!-~]([\t -~]*[!-~])?)?")
 _BASE64_PREFIX = "=?base64?"
 _BASE64_SUFFIX = "?="
 HEADER_ANNOTATION = "x-mcp-header"

@@ -15,7 +15,6 @@ A tool that may have run is never sent again. Every resend in the bridge asks `m
 """
 
 import contextlib
-import re
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
@@ -32,6 +31,7 @@ from ..errors import (
     Outcome,
     RpcError,
 )
+from ..text import regex
 from .messages import CALL_TOOL, INITIALIZE, LISTEN, PING, Json, Request, Response, object_at
 from .versions import CACHEABLE
 
@@ -44,7 +44,7 @@ _AFTER_RUNNING = (303, 408, 424, 499)
 _ENDED_DURING_CALL = (410, b"session terminated\n")
 PROBE_SECONDS = 5
 # What may differ between two refusals for one reason: a method's name, and ids.
-_PARTICULARS = re.compile(r"\w+/[\w/]+|[\w-]*\d[\w-]*")
+_PARTICULARS = regex(r"\w+/[\w/]+|[\w-]*\d[\w-]*")
 _ADVICE = {
     Outcome.NOT_RUN: "The tool did not run.",
     Outcome.MAY_HAVE_RUN: "The tool may have run, so check before calling it again.",

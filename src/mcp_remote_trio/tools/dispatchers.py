@@ -24,7 +24,7 @@ from ..blobs.text import Text
 from ..errors import BridgeError
 from ..protocol.messages import Caller, Json, JsonObject, Request, as_object, as_text, object_at, without
 from ..protocol.schemas import SchemaCursor, description_of, is_open
-from ..text import canonical_name, words
+from ..text import canonical_name, regex, words
 from .catalog import Catalog
 from .lookups import DescribedTool, find_tools
 from .rules import ANY, NO_DISPATCHER, Dispatcher, JsonPath, Registry, ToolRules, matches_any
@@ -37,9 +37,9 @@ _KEPT_LOOKUPS = 32
 _KEPT_LOOKUP_CHARACTERS = 64 * 1024
 
 # A tool with no row counts as a dispatcher or a lookup only if its entry says so in some such words.
-_SAYS_IT_RUNS = re.compile(r"execut|invok|dispatch|perform|(?<![a-z])(call|run|use_?tool)", re.I)
-_NAMED_AS_A_LOOKUP = re.compile(r"tool|mcp|schema|action|operation|command|discover|search|find|lookup|describe", re.I)
-_DESCRIBED_AS_A_LOOKUP = re.compile(r"schema|\b(tools|actions|operations|commands|functions)\b", re.I)
+_SAYS_IT_RUNS = regex(r"execut|invok|dispatch|perform|(?<![a-z])(call|run|use_?tool)", re.I)
+_NAMED_AS_A_LOOKUP = regex(r"tool|mcp|schema|action|operation|command|discover|search|find|lookup|describe", re.I)
+_DESCRIBED_AS_A_LOOKUP = regex(r"schema|\b(tools|actions|operations|commands|functions)\b", re.I)
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -15,10 +15,10 @@ import attrs
 
 from ..blobs.places import REMOVED, Change, Place, inner_json, json_in_prose, set_to
 from ..protocol.messages import Json, JsonObject, as_list, as_object, as_text, object_at
-from ..text import squash
+from ..text import regex, squash
 
-_NAME_KEY = re.compile(r"(tool|action|operation|function|command|method|(fully)?qualified)?(name|id|slug|key)?")
-_OUTPUT_KEY = re.compile(r"output|response|return", re.I)
+_NAME_KEY = regex(r"(tool|action|operation|function|command|method|(fully)?qualified)?(name|id|slug|key)?")
+_OUTPUT_KEY = regex(r"output|response|return", re.I)
 # Arcade's own names for JSON Schema's types, where they differ.
 _ARCADE_TYPES = {"json": "object"}
 

@@ -17,7 +17,7 @@ import attrs
 from ..errors import ConfigError
 from ..protocol.messages import Json, JsonObject
 from ..system import explain
-from ..text import canonical_name, excerpt, human_size, is_glob, nearest
+from ..text import canonical_name, excerpt, human_size, is_glob, nearest, regex
 
 MAX_RULES_BYTES = 2**20
 
@@ -130,11 +130,12 @@ class Registry:
         built_in = parse_rules(Path(__file__).with_name("registry.toml").read_bytes(), "registry.toml")
         tables = [_read(rules_file) if rules_file else {}, {name: _as_hints(rules) for name, rules in built_in.items()}]
         # In order of precedence: the user's before ours, and an exact name before a glob.
-        self._rows = [row for table in tables for row in sorted(table.items(), key=lambda row: is_glob(row[0]))]
+        rows = [row for table in tables for row in sorted(table.items(), key=lambda row: is_glob(row[0]))]
+        self._rows = [(canonical_name(key), is_glob(key), rules) for key, rules in rows]
         self._with_files = tuple(
-            name for name, rules in self._rows if rules.arguments or rules.returns_bytes or rules.upload_url
+            name for name, rules in rows if rules.arguments or rules.returns_bytes or rules.upload_url
         )
-        dispatchers = {name: rules.dispatcher for name, rules in self._rows if rules.dispatcher}
+        dispatchers = {name: rules.dispatcher for name, rules in rows if rules.dispatcher}
         self.dispatchers = tuple(dispatchers)
         self.lookups = tuple(lookup for dispatcher in dispatchers.values() for lookup in dispatcher.lookups)
         self.rules_for = functools.lru_cache(maxsize=256)(self._rules_for)
@@ -149,12 +150,12 @@ class Registry:
 
     def _rules_for(self, tool: str) -> ToolRules:
         name = canonical_name(tool)
-        matching = [rules for key, rules in self._rows if _names(canonical_name(key), name)]
+        matching = [
+            rules
+            for key, is_pattern, rules in self._rows
+            if key == name or (is_pattern and fnmatch.fnmatchcase(name, key))
+        ]
         return functools.reduce(ToolRules.ahead_of, matching) if matching else NO_RULES
-
-
-def _names(key: str, tool: str) -> bool:
-    return fnmatch.fnmatchcase(tool, key) if is_glob(key) else key == tool
 
 
 def _as_hints(rules: ToolRules) -> ToolRules:
@@ -192,8 +193,8 @@ _KEYS = (
 _UPLOAD_URL_KEYS = ("at", "url", "method", "file_field")
 _DISPATCHER_KEYS = ("name", "arguments", "at", "when", "lookups")
 # People write a list's items as JSONPath and jq do.
-_BRACKETS = re.compile(r"\[\*?\]")
-_STEP = re.compile(r"\*|[^\s.,*\[\]]+")
+_BRACKETS = regex(r"\[\*?\]")
+_STEP = regex(r"\*|[^\s.,*\[\]]+")
 
 
 def parse_rules(source: bytes, file_name: str) -> dict[str, ToolRules]:

@@ -13,7 +13,12 @@ from typing import Self
 
 import trio
 
+if sys.platform == "linux":
+    import fcntl
+
 _READ_BYTES = 64 * 1024
+# With the usual 64 KiB, a large message wakes each side eighty times for 5 MB.
+_PIPE_BYTES = 2**20
 
 
 class Descriptor:
@@ -28,6 +33,9 @@ class Descriptor:
         if sys.platform != "win32" and self._is_polled:
             self._was_blocking = os.get_blocking(self._number)
             os.set_blocking(self._number, False)
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):  # It is no pipe, or the system's limit is lower.
+                fcntl.fcntl(self._number, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import re
 from collections.abc import AsyncIterator, Callable
 
 import trio
@@ -21,6 +20,7 @@ from ..protocol.paging import LISTING_SECONDS, list_tools
 from ..protocol.versions import stateless_version
 from ..shared_work import SharedWork
 from ..tasks import Supervisor, open_supervisor
+from ..text import regex
 from .dispatch import unreadable
 from .events import EVENT_STREAM, EventReader
 from .http_session import POST_HEADERS, HttpSession
@@ -30,8 +30,8 @@ from .outgoing import OutgoingCall
 from .resumption import resume, stream_ended, wait_on_notification_stream
 
 # A reply with the wrong media type has still been paid for, so its first bytes decide.
-_LOOKS_LIKE_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
-_LOOKS_LIKE_EVENTS = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry|):")
+_LOOKS_LIKE_JSON = regex(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_LOOKS_LIKE_EVENTS = regex(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry|):")
 _SNIFFED_BYTES = 16
 
 

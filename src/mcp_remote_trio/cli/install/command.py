@@ -16,7 +16,7 @@ from ... import NAME
 from ...errors import BridgeError, ConfigError
 from ...net.tls import SYSTEM_BUNDLES
 from ...settings import SECRET_VARIABLES, Environment, absolute_path, gateway_url
-from ...text import vocabulary, words
+from ...text import regex, vocabulary, words
 from ..options import as_arguments
 from ..parsing import parse_arguments
 from ..reading import read_settings
@@ -32,7 +32,7 @@ from .variables import filled_in, has_variable, with_braces
 from .written_options import WrittenOptions, is_only_a_variable, may_hold_a_secret
 
 _SECRET_WORDS = vocabulary("key apikey token secret password auth authorization sig signature credential code")
-_LOGIN_IN_URL = re.compile(r"[a-z]+://[^/?#]*@", re.I)
+_LOGIN_IN_URL = regex(r"[a-z]+://[^/?#]*@", re.I)
 
 
 async def install(options: argparse.Namespace) -> int:

@@ -10,13 +10,14 @@ from ...errors import ConfigError
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
 from ...settings import Environment, gateway_url
 from ...shell import command_line
+from ...text import regex
 from .clients import ClientApp
 from .written_options import WrittenOptions
 
-_THIS_BRIDGE = re.compile(r"(.*[/\\])?mcp[-_]remote[-_]trio(\.exe)?(@.*)?", re.I)
+_THIS_BRIDGE = regex(r"(.*[/\\])?mcp[-_]remote[-_]trio(\.exe)?(@.*)?", re.I)
 # Those that people switch from.
-_ANOTHER_BRIDGE = re.compile(r"(.*[/\\])?mcp-remote(\.cmd)?(@.*)?", re.I)
-_LAUNCHER = re.compile(r"(.*[/\\])?(uvx?|pipx|py|python[\d.]*|npx|pnpm|bunx|node|cmd)(\.exe|\.cmd)?", re.I)
+_ANOTHER_BRIDGE = regex(r"(.*[/\\])?mcp-remote(\.cmd)?(@.*)?", re.I)
+_LAUNCHER = regex(r"(.*[/\\])?(uvx?|pipx|py|python[\d.]*|npx|pnpm|bunx|node|cmd)(\.exe|\.cmd)?", re.I)
 # After these, a word names a package or a folder, and not the program.
 _NAMES_A_SOURCE = ("--from", "--with", "--directory", "--project", "--spec", "--package", "-p")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")

@@ -10,15 +10,16 @@ import re
 import attrs
 
 from ...protocol.messages import Json
+from ...text import regex
 
 # Strings are matched too, so that a "//" or a comma inside one is passed over.
 _STRING = r'(?P<string>"(?:[^"\\]|\\.)*")'
-_STRING_OR_COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?\*/", re.S)
-_STRING_OR_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
-_SEPARATORS = re.compile(r"[\s,:]*")
-_INDENTED_KEY = re.compile(r'^([ \t]+)"', re.M)
-_STARTS_A_LINE = re.compile(r"\n[ \t]*\Z")
-_ENDS_A_LINE = re.compile(r"[ \t]*\r?\n")
+_STRING_OR_COMMENT = regex(rf"{_STRING}|//[^\r\n]*|/\*.*?\*/", re.S)
+_STRING_OR_TRAILING_COMMA = regex(rf"{_STRING}|,(?=\s*[}}\]])")
+_SEPARATORS = regex(r"[\s,:]*")
+_INDENTED_KEY = regex(r'^([ \t]+)"', re.M)
+_STARTS_A_LINE = regex(r"\n[ \t]*\Z")
+_ENDS_A_LINE = regex(r"[ \t]*\r?\n")
 _DECODER = json.JSONDecoder()
 
 

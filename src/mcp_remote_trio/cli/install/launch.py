@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -15,16 +14,16 @@ import trio
 from ...errors import BridgeError
 from ...protocol.messages import JsonObject, as_list, as_text
 from ...settings import SECRET_VARIABLES
-from ...text import excerpt
+from ...text import excerpt, regex
 from ..options import CLIENT_VARIABLE
 from .clients import Inheritance
 from .entry import Entry
 from .variables import filled_in, with_braces
 
 CHECK_SECONDS = 150
-_OUR_VARIABLE = re.compile(r"ARCADE_|MCP_REMOTE_")
+_OUR_VARIABLE = regex(r"ARCADE_|MCP_REMOTE_")
 # What the MCP SDKs and Codex pass to any server.
-_BASIC_VARIABLE = re.compile(
+_BASIC_VARIABLE = regex(
     r"HOME(DRIVE|PATH)?|LOGNAME|PATH(EXT)?|SHELL|TERM|USER(NAME|PROFILE)?|LANG|LC_ALL|TZ|TE?MP(DIR)?|"
     r"(LOCAL)?APPDATA|SYSTEM(DRIVE|ROOT)|PROGRAMFILES|PROCESSOR_ARCHITECTURE|COMSPEC"
 )

@@ -9,11 +9,12 @@ import attrs
 from ...protocol.messages import Json, as_list, without
 from ...settings import SECRET_VARIABLES
 from ...shell import command_line
+from ...text import regex
 from .entry import REMOTE_KEYS, Entry, address_of
 from .written_options import WrittenOptions, may_hold_a_secret
 
-_HEADER_VARIABLE = re.compile(r"\$\{(\w+)\}")
-_PUBLIC_VARIABLE = re.compile(r"(ARCADE|MCP_REMOTE)_\w+|SSL_CERT_FILE")
+_HEADER_VARIABLE = regex(r"\$\{(\w+)\}")
+_PUBLIC_VARIABLE = regex(r"(ARCADE|MCP_REMOTE)_\w+|SSL_CERT_FILE")
 
 
 @attrs.frozen

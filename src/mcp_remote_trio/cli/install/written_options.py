@@ -8,11 +8,12 @@ from typing import Self
 
 import attrs
 
+from ...text import regex
 from ..options import COMMANDS, SIGN_IN_OPTIONS, command_parser, option_words
 from ..terminal import without_query
 
 # The whole value is one variable, after an optional scheme.
-_VALUE_WITHOUT_SECRET = re.compile(r"\s*((Bearer|Basic|Token)\s+)?(\$\{[\w:.-]+\}|\{(env|file):[^}]+\})\s*", re.I)
+_VALUE_WITHOUT_SECRET = regex(r"\s*((Bearer|Basic|Token)\s+)?(\$\{[\w:.-]+\}|\{(env|file):[^}]+\})\s*", re.I)
 _OPPOSITES = {"--resource": "--no-resource", "--no-resource": "--resource"}
 _CREDENTIAL_OPTIONS = SIGN_IN_OPTIONS | {"header", "header_command"}
 # Other bridges have options with these names and the same meanings.

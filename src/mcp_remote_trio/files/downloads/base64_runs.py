@@ -9,18 +9,18 @@ from ...blobs.codec import dumps, encode
 from ...blobs.decoding import decode_base64
 from ...blobs.disk import Span
 from ...blobs.text import LongText, Text
-from ...text import vocabulary
+from ...text import regex, vocabulary
 
 ALPHABET = "[A-Za-z0-9+/_-]"
-ALL_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*+={0,2}[\r\n]*")
-_LINE = re.compile(f"{ALPHABET}*+={{0,2}}")
-_LINE_BREAK = re.compile(r"\r?\n")
+ALL_BASE64 = regex(r"[A-Za-z0-9+/_\r\n-]*+={0,2}[\r\n]*")
+_LINE = regex(f"{ALPHABET}*+={{0,2}}")
+_LINE_BREAK = regex(r"\r?\n")
 # Ruby wraps at 60, PEM at 64 and MIME at 76. A greater width counts once a second line shows it.
 _USUAL_WIDTHS = range(60, 77)
 _OTHER_WIDTHS = range(77, 1025)
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[0-9a-f]{16,}|-+")
+_WORD = regex(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[0-9a-f]{16,}|-+")
 # How zeros come out, or any other byte that repeats, as at the end of an archive or a recording.
-_FILLER = re.compile(r"[A-Z]*AAA[A-Z]*|(\w{4})\1+")
+_FILLER = regex(r"[A-Z]*AAA[A-Z]*|(\w{4})\1+")
 _SIGN_OFFS = vocabulary("done okay sent note page file name type size true none null")
 _CLOSERS = (")", '"', "'", "`", ">", "]")
 _PIECE = rf"""
@@ -28,7 +28,7 @@ _PIECE = rf"""
     {ALPHABET}{{32,}}+
     (?![.:])                       # A long name has an extension or a colon.
 """
-_NEXT_LINE_OF_IT = re.compile(
+_NEXT_LINE_OF_IT = regex(
     rf"""
     (?: ["'\\ \t+]{{0,8}}+ (?:\r?\n|\r) | (?:\\r)?\\n | [ ] )  # One break: of a line, escaped, or a space.
     (?: [ \t>\#|"'+] | //[ ] ){{0,80}}+                         # An indent, or a mark that quotes.
@@ -36,10 +36,10 @@ _NEXT_LINE_OF_IT = re.compile(
     """,
     re.VERBOSE,
 )
-_PIECE_AFTER_NO_WORD = re.compile(rf"[^A-Za-z0-9]{{1,80}}+ {_PIECE}", re.VERBOSE)
+_PIECE_AFTER_NO_WORD = regex(rf"[^A-Za-z0-9]{{1,80}}+ {_PIECE}", re.VERBOSE)
 # A line that was cut early may stand before the dots, and look like a word.
-_DOTS = re.compile(r"\s{0,2}+\w*+[\s`\[(<]{0,10}+(\.\.|…)")
-_WORDS_FOR_A_CUT = re.compile(
+_DOTS = regex(r"\s{0,2}+\w*+[\s`\[(<]{0,10}+(\.\.|…)")
+_WORDS_FOR_A_CUT = regex(
     r"""
     (?<!not\s) (?<![a-z])
     (?: truncat | cut\s(off|short) | omitted | elided | clipped | shortened | trimmed | continue[sd] | snip\b
@@ -50,7 +50,7 @@ _WORDS_FOR_A_CUT = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _NOTICE_CHARACTERS = 200
-_DATA_URI_HEAD = re.compile(r"data:[^,\n]{0,1000};base64,")
+_DATA_URI_HEAD = regex(r"data:[^,\n]{0,1000};base64,")
 
 
 class Run(NamedTuple):

@@ -17,7 +17,7 @@ import attrs
 from ...blobs.decoding import Decoded, decode_base64
 from ...blobs.text import SpanPlaceholders, Text, length_of, start_of
 from ...protocol.messages import JsonObject, as_object, as_text
-from ...text import words
+from ...text import regex, words
 from ...tools.dispatchers import ToolCall
 from ...tools.rules import ANY
 from .. import media
@@ -40,15 +40,15 @@ _MIN_BINARY_BYTES = 48
 _MIN_DISTINCT_CHARACTERS = 24
 _MIN_LINE_WIDTH = 60
 
-_DATA_URI = re.compile(
+_DATA_URI = regex(
     r"data:(?P<type>[\w.+-]{1,100}/[\w.+-]{1,100})?(?P<parameters>(?:; ?[\w.+-]{1,50}=[^;,\n]{0,300}){0,5});base64,",
     re.ASCII,
 )
-_NAME_PARAMETER = re.compile(r"; ?(?:file)?name=([^;]+)")
+_NAME_PARAMETER = regex(r"; ?(?:file)?name=([^;]+)")
 # The base64 goes on with an escape. Go's HTML templates write "+" as "&#43;".
-_NOT_AN_END = re.compile(r"[%\\]|&(#(43|47|10|13)|#x(2b|2f|0?a|0?d)|plus|sol);", re.I)
+_NOT_AN_END = regex(r"[%\\]|&(#(43|47|10|13)|#x(2b|2f|0?a|0?d)|plus|sol);", re.I)
 # No longer than the placeholder of a run that is on disk. A run after a dot or a backslash is part of something.
-_RUN_START = re.compile(rf"(?<![A-Za-z0-9+/_.%\\-]){ALPHABET}{{40}}")
+_RUN_START = regex(rf"(?<![A-Za-z0-9+/_.%\\-]){ALPHABET}{{40}}")
 # How far before a run in prose to look for the word "base64", and for a file's name.
 _HEADING_CHARACTERS = 200
 _NAME_CHARACTERS = 1000
@@ -212,9 +212,9 @@ def _in_field(field: Field, decodings: _Decodings) -> Iterator[_Found]:
     decoded = decodings[field.text(start)] if ALL_BASE64.fullmatch(field.masked, start) else None
     if decoded is not None:
         yield _whole_value(field, decoded, head)
-    elif ";base64," in field.masked and not _is_source(field):
-        yield from _data_uris_in_text(field, decodings)
-    elif ";base64," not in field.masked and (field.is_message or not _is_source(field)):
+    elif ";base64," in field.masked:
+        yield from () if _is_source(field) else _data_uris_in_text(field, decodings)
+    elif _RUN_START.search(field.masked) and (field.is_message or not _is_source(field)):
         yield from _runs_in_prose(field, decodings)
 
 

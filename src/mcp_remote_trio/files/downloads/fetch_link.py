@@ -14,7 +14,7 @@ from ...net.headers import USER_AGENT, Headers, as_utf8
 from ...net.response import Response
 from ...net.slots import Slot
 from ...net.urls import Url
-from ...text import excerpt
+from ...text import excerpt, regex
 from .. import media
 from ..network import Network
 from ..saved_files import HEAD_BYTES
@@ -30,10 +30,10 @@ MAX_REDIRECTS = 5
 _ALLOW_IT = "The bridge's setting MCP_REMOTE_DOWNLOAD_HOSTS can allow it."
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = [("User-Agent", USER_AGENT), ("Accept", "*/*"), ("Accept-Encoding", "identity")]
-_LOOKS_LIKE_A_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head)\b", re.I)
-_LOOKS_LIKE_AN_ERROR = re.compile(rb'\s*(\{\s*"|<\?xml)')
+_LOOKS_LIKE_A_PAGE = regex(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head)\b", re.I)
+_LOOKS_LIKE_AN_ERROR = regex(rb'\s*(\{\s*"|<\?xml)')
 _GZIP_EXTENSIONS = (".gz", ".tgz", ".svgz")
-_FIRST_CODING_IF_GZIP = re.compile(r"\A(x-)?gzip\s*(,\s*|\Z)", re.I)
+_FIRST_CODING_IF_GZIP = regex(r"\A(x-)?gzip\s*(,\s*|\Z)", re.I)
 
 
 async def fetch_link(link: Linked, network: Network, held_links: HeldLinks, sink: DownloadSink) -> FileInfo:

@@ -14,7 +14,7 @@ import attrs
 from ...blobs.places import InnerJson, Place, depth_of, inner_json, looks_like_json
 from ...blobs.text import SpanPlaceholders, Text, length_of
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
-from ...text import cache_by_name, squash, words
+from ...text import cache_by_name, regex, squash, words
 from ...tools.dispatchers import ToolCall
 from ...tools.rules import ANY, JsonPath, is_at
 from .base64_runs import with_prose_in_memory
@@ -27,8 +27,10 @@ MIN_RUN_CHARACTERS = 256
 # The keys under which a dispatcher may put an inner tool's text.
 _ENVELOPE_KEYS = ("output", "result", "data")
 _BATCH_KEYS = ("results", "responses", "outputs")
-_JSON_FILE = re.compile(r"[^/\\]+\.(\w*json\w*|ipynb|gltf|excalidraw|har|map|webmanifest)\Z", re.I)
+_JSON_FILE = regex(r"[^/\\]+\.(\w*json\w*|ipynb|gltf|excalidraw|har|map|webmanifest)\Z", re.I)
 _LONGEST_NAME = 300
+_LONGEST_WORD = 16
+_CONTAINERS = (dict, list)
 _NO_SPANS = SpanPlaceholders()
 
 
@@ -154,40 +156,41 @@ def _is_a_json_files_own_text(output: Output, structured: Json) -> bool:
 
 def fields_of(output: Output) -> list[Field]:
     """Return the strings of an output that may be a file, hold one or link to one."""
-    fields: list[Field] = []
-    takes_all = bool(output.call.rules.returns_bytes)
-
-    def add(value: Text, place: Place, path: JsonPath, parents: tuple[Siblings, ...]) -> None:
-        placeholders = _NO_SPANS
-        if not isinstance(value, str):
-            placeholders = SpanPlaceholders()
-            value = placeholders.mask(with_prose_in_memory(value, depth_of(place)))
-        fields.append(Field(output.call, place, path, parents, value, placeholders))
-
-    def walk(holder: Json, place: Place, path: JsonPath, parents: tuple[Siblings, ...]) -> None:
-        if isinstance(holder, dict):
-            parents = (*parents, Siblings(holder))
-        for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
-            step = key if isinstance(key, str) else ANY
-            if isinstance(value, dict | list):
-                if id(value) not in output.inner_outputs:
-                    walk(value, (*place, key), (*path, step), parents)
-            elif isinstance(value, Text) and (takes_all or _may_matter(step, value)):
-                if id(value) not in output.inner_outputs:
-                    add(value, (*place, key), (*path, step), parents)
-
     if isinstance(output.value, dict | list):
-        walk(output.value, output.place, (), ())
-    elif isinstance(output.value, Text):
-        add(output.value, output.place, (), ())
-    return fields
+        return list(_fields_in(output.value, output, output.place, (), ()))
+    return [_field(output.value, output, output.place, (), ())] if isinstance(output.value, Text) else []
 
 
-def _may_matter(key: str, value: Text) -> bool:
+def _fields_in(
+    holder: Json, output: Output, place: Place, path: JsonPath, parents: tuple["Siblings", ...]
+) -> Iterator[Field]:
+    if isinstance(holder, dict):
+        parents = (*parents, Siblings(holder))
+    takes_all = bool(output.call.rules.returns_bytes)
+    for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        step = key if isinstance(key, str) else ANY
+        if isinstance(value, Text):
+            if (takes_all or _may_matter(step, value, len(holder) > 1)) and id(value) not in output.inner_outputs:
+                yield _field(value, output, (*place, key), (*path, step), parents)
+        elif isinstance(value, _CONTAINERS) and id(value) not in output.inner_outputs:
+            yield from _fields_in(value, output, (*place, key), (*path, step), parents)
+
+
+def _field(value: Text, output: Output, place: Place, path: JsonPath, parents: tuple["Siblings", ...]) -> Field:
+    placeholders = _NO_SPANS
+    if not isinstance(value, str):
+        placeholders = SpanPlaceholders()
+        value = placeholders.mask(with_prose_in_memory(value, depth_of(place)))
+    return Field(output.call, place, path, parents, value, placeholders)
+
+
+def _may_matter(key: str, value: Text, has_neighbours: bool) -> bool:
     """A quick test that spares the rules the short strings that most results are made of."""
     if not isinstance(value, str) or len(value) >= MIN_RUN_CHARACTERS or value.startswith(("http", "data:", "/")):
         return True
-    return (is_content_key(key) and " " not in value) or (key in _ENVELOPE_KEYS and "://" in value)
+    # A mere word is a file only if its key or a neighbour says so.
+    may_be_declared = has_neighbours or len(value) >= _LONGEST_WORD or "64" in key
+    return (is_content_key(key) and " " not in value and may_be_declared) or (key in _ENVELOPE_KEYS and "://" in value)
 
 
 @cache_by_name

@@ -20,8 +20,9 @@ from ...text import MIB, human_size
 from .. import media
 from ..saved_files import HEAD_BYTES, Origin, SavedFiles, SavedRecord
 from .names import FileInfo, FileName, choose_name
-from .partial import COPIES_FOLDER, PartialFile, reservation_of
+from .partial import PartialFile, reservation_of
 
+COPIES_FOLDER = "temporary-copies"
 MAX_COPY_DAYS = 7
 MAX_COPIES_BYTES = 500 * MIB
 MAX_COPIES = 2000
@@ -134,7 +135,7 @@ class DownloadFolder:
                 return path, PartialFile(self.path, reserved_name=path.name)
 
     @property
-    def copies(self) -> "DownloadFolder":
+    def copies(self) -> "CopiesFolder":
         return CopiesFolder(self.path / COPIES_FOLDER, self.saved_files)
 
     def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:

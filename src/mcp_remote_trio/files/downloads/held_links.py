@@ -17,6 +17,7 @@ import attrs
 from ...blobs.places import strings_in
 from ...errors import FileError
 from ...protocol.messages import Json, JsonObject, as_text
+from ...text import regex
 from .names import url_names_a_file
 
 MAX_KEPT_BYTES = 4 * 2**20
@@ -28,13 +29,13 @@ _LABEL_BYTES = 48
 _MAX_ARGUMENT_CHARACTERS = 500
 _GIVEN_SLOTS = 2**19
 
-_LINK_IN_JSON = re.compile(rb'https?:[^" ]{4,8192}+')
-_ESCAPE = re.compile(r"\\+(u[0-9a-fA-F]{4}|.|\Z)")
-_END_OF_LINK = re.compile(r"""[.;:!?*_]*+(\Z|[\s"'<>`)\]|,])""")
+_LINK_IN_JSON = regex(rb'https?:[^" ]{4,8192}+')
+_ESCAPE = regex(r"\\+(u[0-9a-fA-F]{4}|.|\Z)")
+_END_OF_LINK = regex(r"""[.;:!?*_]*+(\Z|[\s"'<>`)\]|,])""")
 # A host with a path, or one after "//". It stops where markup might, so that two spellings stop alike.
 # The path is only looked at, and not passed over, since another link may stand in its query.
-_ADDRESS = re.compile(r"(?<![\w.@-])(?P<host>[\w-]++(?:[.:][\w-]++)++)(?=(?P<path>[/?#][\w./?=&%:~+#@-]{0,2000}+)?)")
-_SAYS_CONSENT = re.compile(
+_ADDRESS = regex(r"(?<![\w.@-])(?P<host>[\w-]++(?:[.:][\w-]++)++)(?=(?P<path>[/?#][\w./?=&%:~+#@-]{0,2000}+)?)")
+_SAYS_CONSENT = regex(
     r"authori[sz]|authenticat|oauth|consent|(sign|log)[ _-]?in(?![a-z])|redirect|unsubscribe|verif(y|ication)|magic",
     re.I,
 )

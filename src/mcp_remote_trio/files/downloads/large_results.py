@@ -165,7 +165,7 @@ def _not_repeated_in(data: bytes, texts: list[bytes]) -> list[bytes]:
     """Return the texts that are not the structured content again, or one of its values."""
     position, others = 0, []
     for text in texts:
-        found = data.find(text, position) if text.startswith((b"{", b"[")) else -1
+        found = (0 if text == data else data.find(text, position)) if text.startswith((b"{", b"[")) else -1
         position = max(position, found)
         others += [text] if found < 0 else []
     if len(others) > 3 or not any(text.startswith((b"{", b"[")) for text in others):

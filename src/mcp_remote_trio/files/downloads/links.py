@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ...net.urls import Url
 from ...protocol.messages import JsonObject, as_text, object_at
-from ...text import cache_by_name, squash, words
+from ...text import cache_by_name, regex, squash, words
 from ...tools.dispatchers import ToolCall
 from ...tools.rules import ANY
 from .. import media
@@ -26,9 +26,9 @@ _LABEL_CHARACTERS = 80
 _FOR_A_FILE = (Purpose.MAKES_FILE, Purpose.READS_FILE)
 _PLAIN_LINK = "the call was for a file, and the link is described as one"
 
-_URL = re.compile(r"https?://[^\s<>\"'`\])]+")
-_SAYS_DOWNLOAD_LINK = re.compile(r"download(ing)? (url|link|it|here|from|at)|(file|signed) url|\[download", re.I)
-_SAYS_FILE = re.compile(r"download|saved|exported|available|\b(file|image|audio|video|pdf|chart)\b", re.I)
+_URL = regex(r"https?://[^\s<>\"'`\])]+")
+_SAYS_DOWNLOAD_LINK = regex(r"download(ing)? (url|link|it|here|from|at)|(file|signed) url|\[download", re.I)
+_SAYS_FILE = regex(r"download|saved|exported|available|\b(file|image|audio|video|pdf|chart)\b", re.I)
 
 
 def find_links(

@@ -8,13 +8,12 @@ import attrs
 
 from ...net.headers import as_utf8
 from ...protocol.messages import JsonObject, as_text
-from ...text import squash, vocabulary
+from ...text import LONGEST_PATH, regex, squash, vocabulary
 from .. import media
 
 PART_EXTENSION = ".part"
 _MAX_STEM_BYTES = 150
-_LONGEST_PATH = 4096
-_EXTENSION = re.compile(r"(\.tar)?\.(?=[0-9]*[A-Za-z])[A-Za-z0-9]{1,10}\Z")
+_EXTENSION = regex(r"(\.tar)?\.(?=[0-9]*[A-Za-z])[A-Za-z0-9]{1,10}\Z")
 # The end of "Invoice from acme.com" is no extension.
 _DOMAIN_ENDINGS = vocabulary(".com .net .org .edu .gov .io .co .dev .app .info .uk .de .fr .eu .us .ca .jp")
 # The address of a page or a script says nothing about the file that it sends.
@@ -25,7 +24,7 @@ _UNMISTAKABLE = vocabulary("application/pdf image/png image/jpeg image/gif image
 _SHELL_EXTENSIONS = vocabulary(".lnk .url .website .scf .pif .local")
 _SHELL_NAMES = vocabulary("desktop.ini thumbs.db autorun.inf")
 # To Windows these are devices, whatever spaces and extensions follow.
-_DEVICE = re.compile(r"^(con|prn|aux|nul|conin\$|conout\$|clock\$|(com|lpt)[0-9¹²³])(?= *(\.|\Z))", re.I)
+_DEVICE = regex(r"^(con|prn|aux|nul|conin\$|conout\$|clock\$|(com|lpt)[0-9¹²³])(?= *(\.|\Z))", re.I)
 _NAME_ARGUMENTS = (
     "filename",
     "outputfilename",
@@ -36,8 +35,8 @@ _NAME_ARGUMENTS = (
     "path",
     "name",
 )
-_STATED_NAME = re.compile(r"^\W*file ?name\W*:\W*?\s*[`\"']?([^\n`\"']{1,200}\.\w{1,10})\b", re.I | re.M)
-_WORD_WITH_EXTENSION = re.compile(r"(?<![\w./:-])[\w./-]{1,200}\.[A-Za-z][A-Za-z0-9]{1,4}\b")
+_STATED_NAME = regex(r"^\W*file ?name\W*:\W*?\s*[`\"']?([^\n`\"']{1,200}\.\w{1,10})\b", re.I | re.M)
+_WORD_WITH_EXTENSION = regex(r"(?<![\w./:-])[\w./-]{1,200}\.[A-Za-z][A-Za-z0-9]{1,4}\b")
 
 
 @attrs.frozen
@@ -132,7 +131,7 @@ def _last_step(path: str) -> str:
 
 
 def _name_in_uri(uri: str) -> str:
-    if uri.startswith("data:") or len(uri) > _LONGEST_PATH:
+    if uri.startswith("data:") or len(uri) > LONGEST_PATH:
         return ""
     path = re.split("[?#]", uri)[0]
     if path.startswith(("https://", "http://")) and path.count("/") < 3:  # A host alone.
@@ -186,6 +185,6 @@ def with_name_from_call(info: FileInfo, arguments: JsonObject) -> FileInfo:
     for key in _NAME_ARGUMENTS:
         name = given.get(key, "")
         is_file_name = key.endswith("filename") or media.stated_type(name, None) is not None
-        if 0 < len(name) <= _LONGEST_PATH and is_file_name:
+        if 0 < len(name) <= LONGEST_PATH and is_file_name:
             return FileInfo(name, info.media_type, is_name_borrowed=True)
     return info

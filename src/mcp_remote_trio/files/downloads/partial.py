@@ -9,7 +9,6 @@ import errno
 import functools
 import hashlib
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,14 +16,13 @@ from pathlib import Path
 from ...blobs.disk import write_all
 from ...errors import FileError
 from ...system import despite_other_readers, explain
+from ...text import regex
 from .quarantine import mark_as_downloaded
 
 if sys.platform != "win32":
     import fcntl
 
-# The subfolder for copies that nobody asked to keep.
-COPIES_FOLDER = "temporary-copies"
-_PARTIAL_NAME = re.compile(r"\.[0-9a-f]{16}\.part")
+_PARTIAL_NAME = regex(r"\.[0-9a-f]{16}\.part")
 
 
 class PartialFile:

@@ -3,7 +3,6 @@
 import base64
 import binascii
 import math
-import re
 import string
 from collections.abc import Iterable
 
@@ -13,6 +12,7 @@ from ...blobs.text import Text, length_of
 from ...net.urls import Url
 from ...protocol.messages import JsonObject, as_list, as_object, as_text
 from ...settings import Environment
+from ...text import regex
 from ...tools.dispatchers import ToolCall
 from .. import media
 from ..apps import feeds_a_view, is_for_app_only
@@ -119,7 +119,7 @@ _BEFORE_BYTES = 64
 # A window is first tested on every so many of its bytes, which is enough to pass over nearly all.
 _STRIDE = 7
 # Runs under 1 KiB are mostly digests, too many to weigh one by one. These begin a PDF, zip, PNG, JPEG or GIF.
-_START_OF_A_SHORT_FILE = re.compile(rb'"(?:JVBERi|UEsDB|iVBORw|/9j/4|R0lGOD)')
+_START_OF_A_SHORT_FILE = regex(rb'"(?:JVBERi|UEsDB|iVBORw|/9j/4|R0lGOD)')
 
 
 def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[bytes | memoryview]) -> bool:
@@ -143,10 +143,11 @@ def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[
 
 
 def _has_run_of_a_file(window: bytes) -> bool:
-    if b"x" * (MIN_RUN_CHARACTERS // _STRIDE) not in window[::_STRIDE].translate(_MASK):
-        return False
-    if _START_OF_A_SHORT_FILE.search(window):
+    sample = window[::_STRIDE].translate(_MASK)
+    if b"x" * (MIN_RUN_CHARACTERS // _STRIDE) in sample and _START_OF_A_SHORT_FILE.search(window):
         return True
+    if b"x" * (MIN_FILE_CHARACTERS // _STRIDE) not in sample:
+        return False
     mask = window.translate(_MASK) + b" "
     end = 0
     while (start := mask.find(b"x" * MIN_FILE_CHARACTERS, end)) >= 0:

@@ -22,8 +22,7 @@ from ..saved_files import StandIn
 from .chunks import Chunked
 from .download import Download, Embedded, InBlock, InField, Linked
 from .fields import Field
-from .folder import NotSaved, Saved, SavedOrNot, Unfinished
-from .partial import COPIES_FOLDER
+from .folder import COPIES_FOLDER, NotSaved, Saved, SavedOrNot, Unfinished
 from .plan import Audience, DownloadPlan
 
 PATH_SUFFIX = "_local_path"

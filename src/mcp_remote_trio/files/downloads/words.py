@@ -2,19 +2,18 @@
 
 import enum
 import functools
-import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...text import words
+from ...text import regex, words
 
 # Each list's words in order. They are a dict's keys, so that they are also quick to test.
 WORDS = {
     name: dict.fromkeys(spaced.split())
     for name, spaced in tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")).items()
 }
-_TOOLKIT = re.compile(r"[A-Z][A-Za-z0-9]*[_.](?=[A-Z])")
+_TOOLKIT = regex(r"[A-Z][A-Za-z0-9]*[_.](?=[A-Z])")
 
 
 def has_any(list_name: str, found: Iterable[str]) -> bool:

@@ -4,13 +4,12 @@ A target is a secret, so no message quotes any part of one.
 """
 
 import datetime
-import re
 from collections.abc import Callable
 
 import attrs
 
 from ...protocol.messages import Json, JsonObject
-from ...text import vocabulary
+from ...text import regex, vocabulary
 from ..transfers.targets import (
     Rejected,
     Target,
@@ -26,8 +25,8 @@ _COMMON_MEMBERS = vocabulary("url path headers credentials expiresAt")
 _UPLOAD_MEMBERS = _COMMON_MEMBERS | vocabulary("fileId method form")
 _DOWNLOAD_MEMBERS = _COMMON_MEMBERS | vocabulary("name mimeType size digest")
 
-_PATH = re.compile(r"(/(?!\.\.?(/|\Z))[A-Za-z0-9_~.-]+)+")
-_SHA_256 = re.compile(r"[A-Za-z0-9_-]{43}")
+_PATH = regex(r"(/(?!\.\.?(/|\Z))[A-Za-z0-9_~.-]+)+")
+_SHA_256 = regex(r"[A-Za-z0-9_-]{43}")
 
 
 @attrs.frozen(repr=False)

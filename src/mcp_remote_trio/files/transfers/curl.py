@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 import attrs
 
-_COMMAND = re.compile(r"(?<![\w-])curl(?:\.exe)?[ \t](?:\\\r?\n|[^\n`])+")
+from ...text import regex
+
+_COMMAND = regex(r"(?<![\w-])curl(?:\.exe)?[ \t](?:\\\r?\n|[^\n`])+")
 _HEADER, _FORM = ("-H", "--header"), ("-F", "--form", "--form-string")
 _PUTS, _POSTS = ("-T", "--upload-file"), ("-d", "--data", "--data-binary")
 _METHOD = ("-X", "--request")

@@ -6,7 +6,6 @@ its host. The rules are those of the files extension's draft: "Targets", "Creden
 
 import contextlib
 import datetime
-import re
 from collections.abc import Iterator
 
 import attrs
@@ -20,17 +19,17 @@ from ...net.response import Response
 from ...net.urls import Url
 from ...protocol.messages import Json, JsonObject
 from ...settings import Environment
-from ...text import vocabulary
+from ...text import regex, vocabulary
 from ..network import Network
 
 _ALLOW_IT = "The bridge's setting MCP_REMOTE_DOWNLOAD_HOSTS can allow it"
 # Parsers differ on these, so a URL with one could lead elsewhere than it seems to.
-_NEVER_IN_A_URL = re.compile(r"[\x00-\x20\x7f\\]")
-_UNFIT_FOR_A_NAME = re.compile(r'[\x00-\x1f\x7f-\x9f"\\]')
+_NEVER_IN_A_URL = regex(r"[\x00-\x20\x7f\\]")
+_UNFIT_FOR_A_NAME = regex(r'[\x00-\x1f\x7f-\x9f"\\]')
 
 # RFC 9110, section 5.
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_HEADER_VALUE = re.compile(r"([!-~\x80-\xff]([\t -~\x80-\xff]*[!-~\x80-\xff])?)?")
+_HEADER_NAME = regex(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_HEADER_VALUE = regex(r"([!-~\x80-\xff]([\t -~\x80-\xff]*[!-~\x80-\xff])?)?")
 # With `Authorization`, the Fetch standard's forbidden request headers.
 _FORBIDDEN_HEADERS = vocabulary(
     "authorization accept-charset accept-encoding access-control-request-headers access-control-request-method "

@@ -15,7 +15,7 @@ from ...blobs.places import strings_in
 from ...errors import FileError
 from ...net.urls import Url
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
-from ...text import human_size, squash, vocabulary, words
+from ...text import human_size, regex, squash, vocabulary, words
 from ...tools.dispatchers import ToolCall
 from ...tools.rules import ANY, JsonPath, UploadUrlRule, is_at
 from .. import media
@@ -48,20 +48,20 @@ _OTHER_WORDS = vocabulary(
 )
 _FORM_KEYS = vocabulary("fields form formdata formfields uploadfields uploadparams uploadparameters")
 _URL = r"""(https?://[^\s"'`<>]+)"""
-_LABELLED = re.compile(
+_LABELLED = regex(
     rf"(?:upload|pre-?signed)(?: \w+)?[ _]?(?:url|link)[*`]*\s*[:=]?[\s*`<]*{_URL}"
     rf"|(?-i:PUT|POST)\b[^\n:]{{0,40}} to:?[\s`<]+{_URL}",
     re.I,
 )
-_HEADER_LINE = re.compile(r"^[\s*`-]*(authorization|content-type|x-[\w-]+): *`?([^\n`]+)", re.I | re.M)
-_METHOD = re.compile(r"\b(PUT|POST|PATCH)\b")
-_FIELD_NAME = re.compile(r"""['"`](\w+)['"`] (?:form )?field|field(?: name| named| called)?:? ['"`](\w+)['"`]""")
-_SAYS_FORM = re.compile(r"multipart(?! upload)|form-data", re.I)
-_SAYS_BROWSER = re.compile(r"\b(open|visit)\b[^.]{0,60}\bbrowser|drag[- ]and[- ]drop", re.I)
-_STORES_SIGNATURE = re.compile(
+_HEADER_LINE = regex(r"^[\s*`-]*(authorization|content-type|x-[\w-]+): *`?([^\n`]+)", re.I | re.M)
+_METHOD = regex(r"\b(PUT|POST|PATCH)\b")
+_FIELD_NAME = regex(r"""['"`](\w+)['"`] (?:form )?field|field(?: name| named| called)?:? ['"`](\w+)['"`]""")
+_SAYS_FORM = regex(r"multipart(?! upload)|form-data", re.I)
+_SAYS_BROWSER = regex(r"\b(open|visit)\b[^.]{0,60}\bbrowser|drag[- ]and[- ]drop", re.I)
+_STORES_SIGNATURE = regex(
     r"[?&](x-amz-signature|x-goog-signature|awsaccesskeyid|googleaccessid|x-oss-signature|sv)=", re.I
 )
-_PLACEHOLDER = re.compile(r"[<{].*[>}]|\$[A-Za-z{]|\bYOUR_")
+_PLACEHOLDER = regex(r"[<{].*[>}]|\$[A-Za-z{]|\bYOUR_")
 # S3 wants these spellings in a form, and Webflow gives them in camel case.
 _S3_FIELDS = {
     squash(name): name

@@ -8,7 +8,7 @@ import functools
 import re
 
 from ...protocol.messages import JsonObject, as_text, object_at
-from ...text import squash, vocabulary, words
+from ...text import regex, squash, vocabulary, words
 from ...tools.rules import Form
 from .fields import InputField
 from .parameters import Offer, Usage
@@ -17,7 +17,7 @@ from .siblings import BASE64_WORDS
 from .switches import find_switch
 
 # In names.
-_BYTES_NAME = re.compile(r"base64|b64|^attachment|file(content|bytes|data)")
+_BYTES_NAME = regex(r"base64|b64|^attachment|file(content|bytes|data)")
 VAGUE_NAMES = vocabulary("content contents data bytes blob file")
 _CONTENT_WORDS = vocabulary("content contents data bytes blob body payload")
 # These may as well name a file as hold one.
@@ -36,28 +36,28 @@ _NOT_FETCHED = vocabulary("webhook callback redirect page site website repo repo
 # In descriptions.
 _BASE64 = r"\b(?:base[ -]?64|b64)\b"
 _DATA_URI = r"\bdata(?::\W{0,2}|[ -])ur[il]s?\b|\bdata:[\w<\[{.]"
-SAYS_BASE64 = re.compile(_BASE64, re.I)
-SAYS_DATA_URI = re.compile(_DATA_URI, re.I)
-SAYS_BINARY = re.compile(r"\bbinary (file |image )?(content|data)|\b(raw|file'?s?) bytes\b", re.I)
-_SAYS_EITHER = re.compile(
+SAYS_BASE64 = regex(_BASE64, re.I)
+SAYS_DATA_URI = regex(_DATA_URI, re.I)
+SAYS_BINARY = regex(r"\bbinary (file |image )?(content|data)|\b(raw|file'?s?) bytes\b", re.I)
+_SAYS_EITHER = regex(
     rf"{_BASE64}[^.;]{{0,40}}\bor\b[^.;]{{0,25}}(?:{_DATA_URI})"
     rf"|(?:{_DATA_URI})[^.;]{{0,30}}\bor\b[^.;]{{0,15}}{_BASE64}(?![^.;]{{0,12}}data)"
     rf"|{_BASE64}[^.;]{{0,60}}\boptional[^.;]{{0,20}}(?:{_DATA_URI})",
     re.I,
 )
-_SAYS_WRAPPED = re.compile(
+_SAYS_WRAPPED = regex(
     r"\bgzip(ped)?\b|\bcompressed|base64[ -]?url|url-?safe|\bjson\b[^.]{0,20}\b(array|object|string)"
     r"|stringified|\bformat:? \w+=\w+",
     re.I,
 )
-_SAYS_NOT_ONLY_BYTES = re.compile(
+_SAYS_NOT_ONLY_BYTES = regex(
     r"\bor (an? |the )?(public )?(url|uri|id|text)\b|\b(url|id|text|path),? or\b"
     r"|\b(not|never|no|instead of) (\w+ ){0,2}base[ -]?64",
     re.I,
 )
-_SAYS_TEXT = re.compile(r"\b(text|plain|utf-?8|string,? or|or (a )?string|(for|if|when) binary)\b", re.I)
-_SAYS_NO_FILE = re.compile(r"\b(text|to decode)\b", re.I)
-_SAYS_OPAQUE = re.compile(
+_SAYS_TEXT = regex(r"\b(text|plain|utf-?8|string,? or|or (a )?string|(for|if|when) binary)\b", re.I)
+_SAYS_NO_FILE = regex(r"\b(text|to decode)\b", re.I)
+_SAYS_OPAQUE = regex(
     r"\b(cursor|pagination|token|signature|(public|private|secret|api|encryption) key|certificate|credential|password"
     r"|secret|hash|checksum|transaction|protobuf|ciphertext|encrypted|assertion|instruction|serialized)s?\b",
     re.I,
@@ -66,29 +66,27 @@ _FILE_KINDS = (
     "file|image|img|photo|picture|screenshot|scan|logo|avatar|icon|document|doc|pdf|attachment|audio|video|"
     "recording|media|archive|zip|png|jpe?g|spreadsheet|workbook|xlsx|docx|csv|receipt|upload"
 )
-_SAYS_FILE = re.compile(rf"\b({_FILE_KINDS})s?\b", re.I)
-_SAYS_CONTENT = re.compile(r"\b(contents?|data|bytes|binary|blob|payload)\b", re.I)
-_SAYS_PATH_OR_TEXT = re.compile(rf"\b(file)?paths?\b|\bfile:|\bid\b|{_SAYS_TEXT.pattern}", re.I)
-_SAYS_FETCHED = re.compile(r"\bpublic(ly)?\b|\b(download|fetch)(s|ed)?\b", re.I)
+_SAYS_FILE = regex(rf"\b({_FILE_KINDS})s?\b", re.I)
+_SAYS_CONTENT = regex(r"\b(contents?|data|bytes|binary|blob|payload)\b", re.I)
+_SAYS_PATH_OR_TEXT = regex(rf"\b(file)?paths?\b|\bfile:|\bid\b|{_SAYS_TEXT.pattern}", re.I)
+_SAYS_FETCHED = regex(r"\bpublic(ly)?\b|\b(download|fetch)(s|ed)?\b", re.I)
 # Not "to attach": Asana and Linear only store such a link.
-_SAYS_TAKEN_IN = re.compile(
+_SAYS_TAKEN_IN = regex(
     r"\b(fetch(es|ed)?|to download|downloaded|downloads (it|the)|public(ly)?"
     r"|to (upload|import|transcribe|analy[sz]e|ocr|convert|parse|process|extract|edit|upscale|resize|describe))\b",
     re.I,
 )
-_SAYS_ALTERNATIVE = re.compile(r"\bor\b[^.;]{0,20}\b(url|uri|link|id|path)\b|\b(url|uri|link|id|path),? or\b", re.I)
-_UPLOAD_URL = re.compile(r"\bupload (url|link)s?\b|\b(pre ?)?signed (upload|put|post)\b")
-_GIVES_UPLOAD_URL = re.compile(
+_SAYS_ALTERNATIVE = regex(r"\bor\b[^.;]{0,20}\b(url|uri|link|id|path)\b|\b(url|uri|link|id|path),? or\b", re.I)
+_UPLOAD_URL = regex(r"\bupload (url|link)s?\b|\b(pre ?)?signed (upload|put|post)\b")
+_GIVES_UPLOAD_URL = regex(
     r"\b(creat|get|giv|return|request|generat|mint|issu|obtain|provid|ask|mak|prepar)\w*\b[^.]{0,80}?"
     r"(\bupload[ _-]?(url|link|command)|\b(url|link)s? (for|to) (\w+ ){0,2}upload(ing)?\b"
     r"|\bdirect (file )?upload|\bPUT URL)"
     r"|\b(PUT|POST|send|upload)\b[^.]{0,60}\bto (the |that |this )?(returned|(pre-?)?signed|upload ?\w*\.?url)",
     re.I,
 )
-_LATER_STEP = re.compile(
-    r"\b(complete|finali[sz]e|finish|confirm|commit|abort|cancel|delete|list|status|details|from)\b"
-)
-_FOR_A_PERSON = re.compile(r"\bbrowser\b|drag[- ]and[- ]drop", re.I)
+_LATER_STEP = regex(r"\b(complete|finali[sz]e|finish|confirm|commit|abort|cancel|delete|list|status|details|from)\b")
+_FOR_A_PERSON = regex(r"\bbrowser\b|drag[- ]and[- ]drop", re.I)
 _GRADIO_FILE = "Gradio File Input"
 
 
@@ -255,7 +253,7 @@ def _is_named_base64(field: InputField) -> bool:
 
 
 # A field of an object that the schema leaves open: 'content' (base64), or contentBytes: the base64.
-_FIELD_IN_PROSE = re.compile(
+_FIELD_IN_PROSE = regex(
     r"""(?:['"`](?P<quoted>\w+)['"`]|\b(?P<coined>[a-z]+(?:[A-Z][a-z0-9]+|_[a-z0-9]+)+)\b|\b(?P<plain>\w+)(?= ?[:(]))"""
     r"""(?=(?P<said>(?: ?\([^()\n]{0,30}\):)?['"`]?[^,.;'"`\n]{0,3}['"`]?[^,.;'"`\n]{0,50}))"""
 )

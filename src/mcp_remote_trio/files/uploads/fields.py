@@ -6,14 +6,12 @@ import attrs
 
 from ...protocol.messages import Json, JsonObject, as_list, as_text
 from ...protocol.schemas import description_of, item_variants, types_of, variants
-from ...text import words
+from ...text import regex, words
 
 # A union of more is not a string, and following it for each property would take quadratic time.
 MAX_VARIANTS = 32
-_COMPANION_NAME = re.compile(
-    r"name|type|mime|encod|format|mode|kind|size|length|bytec|md5|sha|hash|digest|checksum", re.I
-)
-_SAYS_BINARY = re.compile(r"64|binary", re.I)
+_COMPANION_NAME = regex(r"name|type|mime|encod|format|mode|kind|size|length|bytec|md5|sha|hash|digest|checksum", re.I)
+_SAYS_BINARY = regex(r"64|binary", re.I)
 
 
 @attrs.frozen(kw_only=True)

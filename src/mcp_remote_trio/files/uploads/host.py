@@ -1,7 +1,6 @@
 """Serves local files, through the user's tunnel, to tools that only take a URL."""
 
 import contextlib
-import re
 import secrets
 from collections.abc import AsyncIterator
 from urllib.parse import quote
@@ -15,13 +14,14 @@ from ...net.urls import Url
 from ...open_files import OpenFiles
 from ...system import explain
 from ...tasks import Running, Supervisor, open_nursery
+from ...text import regex
 from .opening import LocalFile
 from .spooling import WRITTEN_BY_THE_MODEL
 
 # Some services queue the fetch, so a link must outlive its call.
 LINK_SECONDS = 3600
 MAX_HOSTED = 200
-_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+_RANGE = regex(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 
 
 @attrs.frozen

@@ -4,6 +4,7 @@ import re
 
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text, without
 from ...protocol.schemas import description_of, resolve, rewrite, variants
+from ...text import regex
 from ...tools.rules import Form
 from .fields import MAX_VARIANTS
 from .marks import without_marked_definitions
@@ -18,7 +19,7 @@ _SENT_AS = {
     Form.FILE_INPUT: "a file",
 }
 # Gradio's descriptions send the model to a helper that only its own local server has.
-_SAYS_HOW_TO_SEND = re.compile(r"base[ -]?64|\bb64\b|\bdata\W{1,3}ur[il]|upload_file_to_gradio", re.I)
+_SAYS_HOW_TO_SEND = regex(r"base[ -]?64|\bb64\b|\bdata\W{1,3}ur[il]|upload_file_to_gradio", re.I)
 
 
 def with_paths(tool: JsonObject, parameters: FileParameters) -> JsonObject:

@@ -1,19 +1,16 @@
 """`local-file:FORM:PATH`, which sends a file through any string argument. No I/O."""
 
-import re
-
 import attrs
 
 from ...errors import FileError
 from ...protocol.messages import Json
-from ...text import excerpt
+from ...text import LONGEST_PATH, excerpt, regex
 from ...tools.rules import Form
-from ..paths import LONGEST_PATH
 
 PREFIX = "local-file:"
-_MARKER = re.compile(rf"{PREFIX}(?:([A-Za-z0-9_-]{{2,20}}):|(?=[/~]|[A-Za-z]:[\\/]))([^\n]*)")
+_MARKER = regex(rf"{PREFIX}(?:([A-Za-z0-9_-]{{2,20}}):|(?=[/~]|[A-Za-z]:[\\/]))([^\n]*)")
 # Words follow what looks like a whole file name, and do not end as one.
-_READS_AS_A_SENTENCE = re.compile(r"\S*\.\w{1,5}\W?\s+[^\W\d](?!.*\.\w{1,5}$)")
+_READS_AS_A_SENTENCE = regex(r"\S*\.\w{1,5}\W?\s+[^\W\d](?!.*\.\w{1,5}$)")
 _FORMS = {form.value: form for form in Form if form not in (Form.FILE_INPUT, Form.UPLOAD_URL)}
 
 

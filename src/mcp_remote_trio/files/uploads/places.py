@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from ...text import regex
 from .location import Location
 
 SETTINGS_UNDER_HOME = (".config", "Library/Application Support", "AppData/Roaming", "AppData/Local")
@@ -14,17 +15,17 @@ _SETTINGS_VARIABLES = ("XDG_CONFIG_HOME", "APPDATA", "LOCALAPPDATA")
 _DATA_VARIABLES = ("XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 
 # These match a path as `Location.spelled_from` gives it.
-_CLOSED_UNDER_HOME = re.compile(r"\.|(library|appdata|snap)/")
-_OPEN_UNDER_HOME = re.compile(
+_CLOSED_UNDER_HOME = regex(r"\.|(library|appdata|snap)/")
+_OPEN_UNDER_HOME = regex(
     r"library/(mobile documents|cloudstorage|caches/temporaryitems|containers/[^/]+/data/tmp)/|appdata/local/temp/"
 )
-_CLIENTS_UNDER_HOME = re.compile(
+_CLIENTS_UNDER_HOME = regex(
     r"(\.(claude|codex|gemini|cursor|codeium|copilot|vscode-server|cursor-server)|\.local/share/opencode)/"
 )
-_CLIENTS_UNDER_SETTINGS = re.compile(r"(claude|code|code - insiders|vscodium|cursor|windsurf)/")
-_CLIENTS_UNDER_TEMP = re.compile(r"claude|codex-clipboard|opencode-clipboard")
+_CLIENTS_UNDER_SETTINGS = regex(r"(claude|code|code - insiders|vscodium|cursor|windsurf)/")
+_CLIENTS_UNDER_TEMP = regex(r"claude|codex-clipboard|opencode-clipboard")
 # Claude Desktop keeps there what a task was given and what it made, text included.
-_CLAUDES_WORK = re.compile(r"claude/(local-agent-mode-sessions/([^/]+/)*?)?(outputs|uploads)/[^.]")
+_CLAUDES_WORK = regex(r"claude/(local-agent-mode-sessions/([^/]+/)*?)?(outputs|uploads)/[^.]")
 
 
 def settings_folders() -> list[Path]:

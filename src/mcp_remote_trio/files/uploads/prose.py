@@ -4,16 +4,18 @@ import functools
 import re
 from collections.abc import Set
 
+from ...text import regex
+
 # A parameter's name as it heads its line in a docstring: "image (str): ...", "`image` - ...".
-_LABEL = re.compile(r"(?<![\w./])[`'\"*]{0,2}([A-Za-z_]\w{0,60})[`'\"*]{0,2}(?: ?\([^()\n]{0,40}\))?(?::| -)\s")
+_LABEL = regex(r"(?<![\w./])[`'\"*]{0,2}([A-Za-z_]\w{0,60})[`'\"*]{0,2}(?: ?\([^()\n]{0,40}\))?(?::| -)\s")
 _HEADINGS = {"Args", "Returns", "Raises", "Yields", "Example", "Examples", "Note", "Notes"}
-_SENTENCE_END = re.compile(r"(?<=[a-z0-9)])[.;]\s|\n\s*\n")
-_WORD = re.compile(r"\w+")
+_SENTENCE_END = regex(r"(?<=[a-z0-9)])[.;]\s|\n\s*\n")
+_WORD = regex(r"\w+")
 _LONGEST_ENTRY = 400
 _LONGEST_READ = 8000
 
 # Clauses whose words do not describe what is to be given.
-_ASIDES = re.compile(
+_ASIDES = regex(
     r"(\b(without|no|not|never)|n't|\b(instead|in place) of|\brather than)\b[^.,;)]{0,50}"
     r"|\b(omit|strip|remov|exclud)\w* [^.,;)]{0,20}\b(data\W|prefix)[^.;)]{0,50}"
     r"|\b(return|respon[ds]|output|yield)\w*\b[^.;]{0,100}"

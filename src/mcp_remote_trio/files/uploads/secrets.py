@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 
-from ...text import vocabulary
+from ...text import regex, vocabulary
 from .location import Location
 from .places import SETTINGS_UNDER_HOME, settings_folders, unix_places
 
@@ -73,17 +73,15 @@ _SUSPECT_NAMES = vocabulary(
     "*.har *.keytab .sentryclirc .boto .s3cfg .yarnrc.yml .terraformrc database.yml sftp.json sftp-config.json"
 )
 # A file with such an ending is about a secret, and is none itself.
-_TEMPLATE_OR_DOCUMENT = re.compile(r".*\.(example|sample|template|dist|mdx?|png|jpe?g|pdf)")
-_SOURCE_CODE = re.compile(
-    r"(?!wp-config).*\.(py|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|swift|php|cs|c|cpp|h|tf|rst|html)"
-)
+_TEMPLATE_OR_DOCUMENT = regex(r".*\.(example|sample|template|dist|mdx?|png|jpe?g|pdf)")
+_SOURCE_CODE = regex(r"(?!wp-config).*\.(py|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|swift|php|cs|c|cpp|h|tf|rst|html)")
 # A client's config holds its servers' keys, in a project as in the home folder.
-_CLIENT_CONFIG = re.compile(
+_CLIENT_CONFIG = regex(
     r"/(\.codex/(config\.toml|auth\.json)|\.(gemini|qwen|zed|claude)/settings(\.local)?\.json|\.?opencode\.jsonc?"
     r"|\.continue/(config\.\w+|mcpservers/[^/]+)|\.?crush\.json)/\Z"
 )
 # What editors, file managers and people add to the name of a copy: `a~`, `a.bak`, `a (1).json`, `a.1712.backup`.
-_MARK_OF_A_COPY = re.compile(
+_MARK_OF_A_COPY = regex(
     r"""\Acopy\ of\ | \A\# | [~\#]+\Z
     | (?<=.) (\ -\ |[ ._-]) (bak|bkp?|backup|old|orig|original|saved?|copy|prev|tmp|sw[op]) [ _-]?\d* (?=\.|\Z)
     | (?<=.) (\ ?\(\d+\)|\ \d+) (?=\.|\Z)
@@ -92,12 +90,12 @@ _MARK_OF_A_COPY = re.compile(
     re.VERBOSE,
 )
 _PEM_HEAD = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----"
-_PRIVATE_KEY = re.compile(
+_PRIVATE_KEY = regex(
     rf"\A\s*{_PEM_HEAD}|\APuTTY-User-Key-File|AGE-SECRET-KEY-1[A-Z0-9]{{3}}"
     # Inside JSON or source code, escapes and quotes come before the key itself.
     rf"""|{_PEM_HEAD}(\\+[rn]|[\s"'`+,]){{1,200}}(Proc-Type:|Version:|Comment:|[A-Za-z0-9/][A-Za-z0-9+/]{{7}})"""
 )
-_WINDOWS_HOME = re.compile(r"/mnt/[a-z]/users/", re.I)
+_WINDOWS_HOME = regex(r"/mnt/[a-z]/users/", re.I)
 _MAX_LINK_SEARCH = 5000
 
 

@@ -6,22 +6,26 @@ A wrong guess writes a file's name into somebody's record, so each must plainly 
 import base64
 import hashlib
 import re
+from typing import TYPE_CHECKING
 
 import attrs
 
 from ...protocol.messages import Json, JsonObject
 from ...text import squash, vocabulary, words
 from .fields import InputField
-from .opening import LocalFile
+
+if TYPE_CHECKING:
+    from .opening import LocalFile
+from ...text import regex
 
 BASE64_WORDS = vocabulary("base64 b64 encoded")
 _FILE_WORDS = vocabulary("file image pdf document attachment audio video")
 # A parameter named only with these does not say whose file it is, so its object is the file.
 _PLAIN_WORDS = vocabulary("file content contents data bytes blob source url uri download")
-_SAYS_FILE_NAME = re.compile(r"\bfile ?name|\bname\b.*\b(file|attachment)\b", re.I)
-_SAYS_MEDIA_TYPE = re.compile(r"\bmime|media type|\b(file|attachment)\b|\b(image|text|application|audio|video)/", re.I)
+_SAYS_FILE_NAME = regex(r"\bfile ?name|\bname\b.*\b(file|attachment)\b", re.I)
+_SAYS_MEDIA_TYPE = regex(r"\bmime|media type|\b(file|attachment)\b|\b(image|text|application|audio|video)/", re.I)
 # It is about a part of the file, a file that the server has, or the one that the tool will make.
-_SAYS_ANOTHER_FILE = re.compile(
+_SAYS_ANOTHER_FILE = regex(
     r"\b(to|be) (extract|download|read|retriev|fetch|find|look|search|get|open|delet|remov|replac|match|select|pull)"
     r"|\b(output|result(ing)?|generated|converted|existing|previous|exported|returned|desired|member|entry|pattern|glob|filter)\b"
     r"|\b(inside|within|in|from) (the|this|an?) (\w+ )?(archive|zip|tar|bundle|package)\b"
@@ -31,11 +35,9 @@ _SAYS_ANOTHER_FILE = re.compile(
 )
 
 
-_SIZE_NAME = re.compile(r"(file|content|upload)?(size|length)(inbytes|bytes)?|byte(size|length|count)")
-_DIGEST_NAME = re.compile(
-    r"(file|content)?(hash|digest|checksum)?(md5|sha1|sha256|sha512)?(hash|digest|checksum|hex|sum)?"
-)
-_ALGORITHM = re.compile(r"md5|sha-?(?:1|256|512)")
+_SIZE_NAME = regex(r"(file|content|upload)?(size|length)(inbytes|bytes)?|byte(size|length|count)")
+_DIGEST_NAME = regex(r"(file|content)?(hash|digest|checksum)?(md5|sha1|sha256|sha512)?(hash|digest|checksum|hex|sum)?")
+_ALGORITHM = regex(r"md5|sha-?(?:1|256|512)")
 
 
 @attrs.frozen
@@ -46,7 +48,7 @@ class Digest:
     algorithm: str
     is_base64: bool
 
-    def of(self, file: LocalFile) -> str:
+    def of(self, file: "LocalFile") -> str:
         digest = hashlib.new(self.algorithm, usedforsecurity=False)
         for block in file.span.blocks():
             digest.update(block)
@@ -74,7 +76,7 @@ class Siblings:
         media_type = self.media_type if self.choices is None else None
         return [name for name in (self.name, media_type, self.label) if name] + self.measures
 
-    def values_for(self, file: LocalFile, given: JsonObject) -> JsonObject:
+    def values_for(self, file: "LocalFile", given: JsonObject) -> JsonObject:
         """Return what to add to the arguments `given`. A digest reads the whole file, so that blocks."""
         values = {self.name: file.name, self.label: file.name}
         if self.choices is None or file.media_type in self.choices:

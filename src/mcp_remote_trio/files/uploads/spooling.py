@@ -16,12 +16,13 @@ from ...blobs.text import LongText, Text, start_of
 from ...errors import FileError
 from ...open_files import OpenFiles
 from ...system import explain
+from ...text import regex
 from .. import media
 from .opening import LocalFile
 
 WRITTEN_BY_THE_MODEL = "(a data: URI)"
 _HEAD_BYTES = 8192
-_NAME_PARAMETER = re.compile(r";\s*(?:file)?name=\"?([^;\"]+)", re.I)
+_NAME_PARAMETER = regex(r";\s*(?:file)?name=\"?([^;\"]+)", re.I)
 
 
 def file_of_data_uri(uri: Text, owner: OpenFiles) -> LocalFile:

@@ -3,7 +3,7 @@
 import re
 
 from ...protocol.messages import Json, JsonObject, as_list
-from ...text import squash, vocabulary
+from ...text import regex, squash, vocabulary
 from .fields import InputField
 
 # In a switch's value, it stands for the file's media type.
@@ -11,11 +11,11 @@ TYPE_PLACEHOLDER = "{type}"
 
 _SELECTS = vocabulary("encoding encode encoded format type mode kind")
 _ABOUT_THE_RESULT = vocabulary("output out return result response store save include as to target")
-_SAYS_RESULT = re.compile(r"\b(output|return|result|respon|digest)", re.I)
-_BOOLEAN_NAME = re.compile(r"(content|data|body|input|use)?(is)?(base64|b64|binary)(encoded|encoding|content)?")
-_SAYS_BASE64 = re.compile(r"\bbase64\b", re.I)
-_FLAG = re.compile(r"(?<![\w-])--base64\b")
-_TYPE_SUFFIX = re.compile(r"(?<![\w/:])[\w/<>-]*;base64(?!,)")
+_SAYS_RESULT = regex(r"\b(output|return|result|respon|digest)", re.I)
+_BOOLEAN_NAME = regex(r"(content|data|body|input|use)?(is)?(base64|b64|binary)(encoded|encoding|content)?")
+_SAYS_BASE64 = regex(r"\bbase64\b", re.I)
+_FLAG = regex(r"(?<![\w-])--base64\b")
+_TYPE_SUFFIX = regex(r"(?<![\w/:])[\w/<>-]*;base64(?!,)")
 
 
 def find_switch(content: InputField, others: list[InputField]) -> JsonObject:

@@ -5,11 +5,13 @@ import re
 
 import attrs
 
+from ...text import regex
+
 # So much of a text is searched at a time.
 SMALL_TEXT_BYTES = 2**20
 
 # Of JSON, a URL or a terminal.
-_ENDS_IN_AN_ESCAPE = re.compile(r"(\\[a-z]|\\u\w{4}|%\w\w|\[[0-9;]*m)\Z")
+_ENDS_IN_AN_ESCAPE = regex(r"(\\[a-z]|\\u\w{4}|%\w\w|\[[0-9;]*m)\Z")
 # Each starts with a fixed prefix, so that a search is quick and an ordinary word never matches.
 _FORMATS = {
     "an AWS access key": r"A[KS]IA[A-Z0-9]{16}(?![\w+/])",

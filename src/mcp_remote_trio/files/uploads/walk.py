@@ -7,7 +7,7 @@ import attrs
 
 from ...protocol.messages import JsonObject, as_list, as_object, as_text, object_at
 from ...protocol.schemas import SchemaCursor, descendants, is_open, item_variants, types_of, variants
-from ...text import squash
+from ...text import regex, squash
 from ...tools.rules import ANY, ArgumentRule, Form, JsonPath, ToolRules
 from .claims import Claim, Claims
 from .detection import VAGUE_NAMES, base64_fields_in, hands_out_upload_url, judge
@@ -33,8 +33,9 @@ _SIGNS = (
     KEYWORD,
 )
 _SIGNS_OF_A_LINK = ("url", "uri", "link")
-_SAYS_SOURCE = re.compile(r"""['"`]source['"`]""")
-_SAYS_FILE = re.compile(r"file|path|data", re.I)
+_SAYS_BASE64 = regex(r"64(?:(?<=b64)|(?<=base64)|(?<=base.64))")
+_SAYS_SOURCE = regex(r"""['"`]source['"`]""")
+_SAYS_FILE = regex(r"file|path|data", re.I)
 
 _OPENAI_FILE_PARAMS = "openai/fileParams"
 _OPENAI_USAGE = Usage(Form.HOSTED_URL, Offer.BESIDE)
@@ -48,6 +49,7 @@ def may_offer_paths(tool: JsonObject, rules: ToolRules, is_hosting: bool) -> boo
     if rules.arguments or rules.upload_url or takes_openai_files(tool):
         return True
     text = f"{tool.get('name')} {tool.get('description')} {tool.get('inputSchema')}".lower()
+    text = text if _SAYS_BASE64.search(text) else text.replace("64", "")  # Most are `int64`.
     return any(sign in text for sign in signs_of_file_parameters(is_hosting))
 
 

@@ -8,9 +8,10 @@ import attrs
 
 from ....net.headers import Headers
 from ....net.response import Response
+from ....text import regex
 
-_STRONG_TAG = re.compile(r'"[!#-~\x80-\xff]*"')
-_CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})", re.I)
+_STRONG_TAG = regex(r'"[!#-~\x80-\xff]*"')
+_CONTENT_RANGE = regex(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})", re.I)
 # A date is a strong validator only if the file cannot have changed twice within its second.
 _SETTLED = datetime.timedelta(seconds=60)
 
