@@ -79,6 +79,48 @@ async def test_a_client_assertion(world, gateway, authority, metadata, audience)
     assert "PRIVATE" not in json.dumps(only_sign_in(world))
 
 
+@pytest.fixture
+def okta(authority):
+    """The server has Okta's paths on a domain of its own, and takes only an assertion for the endpoint that gets it."""
+    paths = {"authorization": "authorize", "token": "token", "revocation": "revoke"}
+    authority.metadata_changes = {
+        f"{name}_endpoint": f"{authority.root}/oauth2/default/v1/{path}" for name, path in paths.items()
+    }
+    authority.clients["mine"], authority.needs_dpop = {}, False
+    handle = authority.handle
+
+    async def check_the_client(exchange):
+        if exchange.method == "POST":
+            assertion = exchange.form.get("client_assertion")
+            if not assertion or claims_of(assertion)["aud"] != authority.root + exchange.path:
+                return await exchange.reply(401, {"error": "invalid_client"})
+            if authority.needs_dpop and "dpop" not in exchange.headers:
+                return await exchange.reply(400, {"error": "invalid_dpop_proof"})
+        exchange.path = exchange.path.removeprefix("/oauth2/default/v1")
+        return await handle(exchange)
+
+    authority.handle = check_the_client
+    return authority
+
+
+def with_key(world):
+    return ["--client-id", "mine", "--client-key-file", world.file("key.pem", jwk.ECKey.generate_key().as_pem(True))]
+
+
+async def test_okta_on_a_customers_domain_signs_in_and_revokes(world, gateway, okta):
+    await login(world, gateway.url, *with_key(world))
+    assert "The server revoked" in (await world.run("logout")).stdout
+    assert (okta.access, okta.refresh) == ({}, {})
+
+
+async def test_an_identity_provider_that_wants_the_key_and_a_proof_gets_them(world, gateway, okta):
+    okta.needs_dpop = True
+    command = ["login", gateway.url, *with_key(world), "--grant", "enterprise", "--idp-issuer", okta.root]
+    command += ["--idp-client-id", "mine", "--assertion-file", world.file("token", (JWT % "one").encode())]
+    assert "Add --dpop" in (await world.run(*command)).stderr
+    assert (await world.run(*command, "--dpop")).returncode == 0
+
+
 @pytest.mark.parametrize("kind", ["text", "public", "encrypted"])
 async def test_a_key_that_cannot_sign_is_named(world, gateway, kind):
     key = jwk.ECKey.generate_key("P-256")

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import attrs
 import trio
 
 from ..errors import AuthError
@@ -11,9 +12,9 @@ from ..protocol.messages import as_text
 from ..system import explain
 from .challenge import Challenge
 from .discovery import AuthorizationServer, metadata_addresses, same_issuer
-from .oauth import OAuth
+from .oauth import OAuth, TokenRefused
 from .records import Grant, OAuthClient
-from .registration import continuing, describe_client, with_secret
+from .registration import continuing, describe_client, with_key, with_secret
 from .scopes import needed_scopes
 
 _JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
@@ -65,16 +66,25 @@ async def _exchange_at_identity_provider(oauth: OAuth, client: OAuthClient, id_t
         resource=client.resource,
         client_id=settings.idp_client_id or "",
     )
-    exchanged = await oauth.redeem(
-        with_secret(ours, settings.env.idp_client_secret, provider),
-        _TOKEN_EXCHANGE,
-        subject_token=id_token,
-        subject_token_type=f"{_TOKEN_TYPE}id_token",
-        requested_token_type=f"{_TOKEN_TYPE}id-jag",
-        audience=client.issuer,
-        scope=" ".join(client.scopes),
-    )
-    return exchanged.tokens.access_token or ""
+    ours = with_secret(ours, settings.env.idp_client_secret, provider)
+    form = {
+        "subject_token": id_token,
+        "subject_token_type": f"{_TOKEN_TYPE}id_token",
+        "requested_token_type": f"{_TOKEN_TYPE}id-jag",
+        "audience": client.issuer,
+        "scope": " ".join(client.scopes),
+    }
+    # The user's key and --dpop may be meant for the gateway's server alone, so each is used only after a refusal.
+    while True:
+        try:
+            return (await oauth.redeem(ours, _TOKEN_EXCHANGE, **form)).tokens.access_token or ""
+        except TokenRefused as error:
+            if error.oauth_error == "invalid_client" and ours.client_auth == "none" and settings.client_key_file:
+                ours = await with_key(ours, settings.client_key_file, settings.client_key_id, provider)
+            elif error.oauth_error == "invalid_dpop_proof" and ours.dpop_key is None and client.dpop_key:
+                ours = attrs.evolve(ours, dpop_key=client.dpop_key)
+            else:
+                raise
 
 
 async def _identity_provider(oauth: OAuth, issuer: str) -> AuthorizationServer:

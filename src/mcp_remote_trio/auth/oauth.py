@@ -31,6 +31,11 @@ _TEMPORARY = ("temporarily_unavailable", "server_error")
 _UNKNOWN_CLIENT = ("invalid_client", "unauthorized_client")
 # As from a proxy during a deployment, whose JSON may well have an `error`.
 _NO_SUCH_ROUTE = (404, 405)
+_ADVICE = {
+    "invalid_target": "Try --resource or --no-resource.",
+    "invalid_scope": "Try --scope.",
+    "invalid_dpop_proof": "Add --dpop, or if you have, check this computer's clock.",
+}
 _JWT_ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 
 # A field whose value is empty is left out.
@@ -156,7 +161,7 @@ class OAuth:
         if client.client_secret and client.client_auth == "client_secret_basic":
             basic_auth = (quote_plus(client.client_id), quote_plus(client.client_secret))
         else:
-            form = form | {"client_id": client.client_id} | await _proof_of_client(client)
+            form = form | {"client_id": client.client_id} | await _proof_of_client(client, endpoint)
         filled = {name: value for name, value in form.items() if value}
         headers = {"DPoP": proof} if proof else {}
         return await self.web.request("POST", endpoint, data=filled, auth=basic_auth, headers=headers)
@@ -201,11 +206,12 @@ async def patiently(request_token: Callable[[], Awaitable[T]]) -> T:
     return await request_token()
 
 
-async def _proof_of_client(client: OAuthClient) -> Form:
+async def _proof_of_client(client: OAuthClient, endpoint: str) -> Form:
     if client.key_file is None:
         return {} if client.client_auth == "none" else {"client_secret": client.client_secret}
     key = await load_client_key(Path(client.key_file))
-    audience = client.assertion_audience or client.issuer
+    # A provider that wants its token endpoint as the audience wants each of its other endpoints so too.
+    audience = endpoint if client.assertion_audience == client.token_endpoint else client.issuer
     assertion = key.assertion(client.client_id, audience, client.key_algorithm, client.key_id)
     return {"client_assertion_type": _JWT_ASSERTION, "client_assertion": assertion}
 
@@ -219,10 +225,8 @@ def _token_refused(client: OAuthClient, answer: JsonObject, status: int) -> Toke
 
 
 def advice_on(oauth_error: str) -> str:
-    """A sentence after a space, or nothing."""
-    return {"invalid_target": " Try --resource or --no-resource.", "invalid_scope": " Try --scope."}.get(
-        oauth_error, ""
-    )
+    """Return a space and a sentence that names the option which may cure an OAuth error, or else nothing."""
+    return f" {_ADVICE[oauth_error]}" if oauth_error in _ADVICE else ""
 
 
 def seconds_in(answer: JsonObject, key: str, default: float) -> float:

@@ -17,7 +17,7 @@ class Provider:
     offline_params: dict[str, str] = attrs.field(factory=dict)
     # OpenID Connect ignores `offline_access` without `prompt=consent` (Core, section 11).
     takes_consent_prompt: bool = True
-    # A client assertion is for the issuer, unless the provider insists on its token endpoint.
+    # A client assertion is for the issuer, unless the provider insists on the endpoint that the assertion is sent to.
     is_assertion_for_endpoint: bool = False
 
 
@@ -36,7 +36,10 @@ _PROVIDERS = {
         takes_consent_prompt=False,
         is_assertion_for_endpoint=True,
     ),
-    "Okta": Provider(address=r"\.okta(preview|-emea)?\.com/", is_assertion_for_endpoint=True),
+    # On a customer's own domain, only the paths show that it is Okta.
+    "Okta": Provider(
+        address=r"\.okta(preview|-emea)?\.com/|/oauth2/(\w+/)?v1/(authorize|token)$", is_assertion_for_endpoint=True
+    ),
 }
 _STANDARD = Provider()
 

@@ -1,5 +1,7 @@
 """Which client we are to an authorization server."""
 
+from pathlib import Path
+
 import attrs
 
 from .. import NAME, __version__
@@ -37,15 +39,7 @@ async def describe_client(
         dpop_key=await new_dpop_key() if settings.dpop or needs_dpop else None,
     )
     if settings.client_key_file is not None:
-        key = await load_client_key(settings.client_key_file)
-        return attrs.evolve(
-            client,
-            client_auth=PRIVATE_KEY_JWT,
-            key_file=str(settings.client_key_file),
-            key_id=settings.client_key_id,
-            key_algorithm=key.algorithm_among(server.supported("token_endpoint_auth_signing_alg_values")),
-            assertion_audience=token_endpoint if server.provider.is_assertion_for_endpoint else server.issuer,
-        )
+        return await with_key(client, settings.client_key_file, settings.client_key_id, server)
     return with_secret(client, settings.env.client_secret, server) if client.preregistered else client
 
 
@@ -64,6 +58,19 @@ def _resource(settings: Settings, server: AuthorizationServer) -> str | None:
     # The advertised string goes back unchanged, because a server may compare it exactly.
     advertised = as_text(server.protected_resource.get("resource"))
     return settings.resource or advertised or str(settings.gateway.as_http()).rstrip("/")
+
+
+async def with_key(client: OAuthClient, file: Path, key_id: str | None, server: AuthorizationServer) -> OAuthClient:
+    """Return the client, set up to prove who it is with a signed assertion (`private_key_jwt`)."""
+    key = await load_client_key(file)
+    return attrs.evolve(
+        client,
+        client_auth=PRIVATE_KEY_JWT,
+        key_file=str(file),
+        key_id=key_id,
+        key_algorithm=key.algorithm_among(server.supported("token_endpoint_auth_signing_alg_values")),
+        assertion_audience=client.token_endpoint if server.provider.is_assertion_for_endpoint else server.issuer,
+    )
 
 
 def with_secret(client: OAuthClient, secret: str | None, server: AuthorizationServer) -> OAuthClient:
