@@ -5,7 +5,7 @@ import attrs
 import pytest
 
 from mcp_remote_trio.auth.custom_headers import parse_headers, read_header_file
-from mcp_remote_trio.cli.options import COMMANDS, command_parser
+from mcp_remote_trio.cli.parsing import COMMANDS, command_parser
 from mcp_remote_trio.errors import ConfigError
 from mcp_remote_trio.settings import Environment, gateway_url
 

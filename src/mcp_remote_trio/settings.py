@@ -1,4 +1,8 @@
-"""Everything that the user can set, read once from the command line and the environment."""
+"""Declares everything that the user can set: the environment's variables, and the command line's options.
+
+Each is declared once, on the field that holds its value. The parser, the help and `install` are built from
+these declarations.
+"""
 
 import logging
 import os
@@ -6,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
@@ -15,10 +19,11 @@ from .net.proxies import host_matches
 from .net.tls import ClientCertificate
 from .net.urls import Url
 from .text import MIB, excerpt, regex
+from .variables import VARIABLE, fill_in
 
 SECRET_VARIABLES = ("ARCADE_API_KEY", "ARCADE_TOKEN", "MCP_REMOTE_CLIENT_SECRET", "MCP_REMOTE_IDP_CLIENT_SECRET")
 _SLUG = regex(r"[A-Za-z0-9_][A-Za-z0-9_-]*")
-_SIZE = regex(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b|bytes?)?", re.I | re.A)
+_SIZE = regex(r"(\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b|bytes?)?", re.I)
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "error": logging.ERROR}
 _LEVELS |= dict.fromkeys(("warn", "warning"), logging.WARNING)
@@ -90,8 +95,37 @@ def _header_safe(text: str) -> str:
     return text
 
 
+def _url_text(text: str) -> str:
+    Url.parse(text)
+    return text
+
+
+def _https_url_text(text: str) -> str:
+    if not text.startswith("https://"):
+        raise ValueError("it must start with https://")
+    return text
+
+
+def _loopback_redirect(text: str) -> str:
+    url = Url.parse(text)
+    if url.scheme != "http" or not url.is_loopback or "#" in text:
+        raise ValueError("it must be http on this machine, as in http://localhost:9908/callback")
+    return text
+
+
+def _name_and_value(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise ValueError("write it as NAME=VALUE")
+    return name, value
+
+
+def _split_scopes(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(" ".join(texts).split())
+
+
 def _from(variable: str, parse: Callable[[str], Any], default: str | None, quotable: bool = True) -> Any:
-    """A field read from the environment. The default is written as a user would write it."""
+    """Declare a field that is read from the environment. The default is written as a user would write it."""
     return attrs.field(
         factory=lambda: None if default is None else parse(default),
         repr=quotable,
@@ -134,13 +168,16 @@ class Environment:
     idp_client_secret: str | None = _from("MCP_REMOTE_IDP_CLIENT_SECRET", str, None, quotable=False)
 
     @classmethod
-    def read(cls, environ: Mapping[str, str]) -> "Environment":
-        values = {}
+    def read(cls, environ: Mapping[str, str], workspace: Path | None = None) -> "Environment":
+        values: dict[str, Any] = {}
         for field in attrs.fields(cls):
             variable = field.metadata["variable"]
             if text := environ.get(variable, "").strip():
+                # A secret may hold any signs, so only a whole one is taken for a variable.
+                if variable not in SECRET_VARIABLES or VARIABLE.fullmatch(text):
+                    text = fill_in(text, variable, environ, workspace)
                 try:
-                    values[field.name] = field.metadata["parse"](text)
+                    values |= {field.name: field.metadata["parse"](text)} if text else {}
                 except ValueError as error:
                     shown = f"{variable}={excerpt(text, 80)}" if field.repr else variable
                     raise ConfigError(f"{shown} is not valid: {error}.") from None
@@ -159,44 +196,108 @@ class Environment:
         return max(256 * MIB, 4 * self.max_file_bytes)
 
 
+class Option(NamedTuple):
+    """One option of every command that connects to a gateway."""
+
+    flag: str
+    # How the help shows its value. It is empty for a switch, and like "a|b" for a choice.
+    metavar: str
+    help: str
+    # The heading that the help lists it under.
+    heading: str
+    # Turns the typed text into the value, or raises ValueError with the fix.
+    parse: Callable[[str], Any]
+    is_repeated: bool
+
+    @property
+    def choices(self) -> list[str] | None:
+        return self.metavar.split("|") if "|" in self.metavar else None
+
+    @property
+    def is_path(self) -> bool:
+        return self.parse in (typed_path, absolute_path)
+
+
+COMMON, CONNECTION, SIGN_IN = "common options", "connection", "sign-in, for servers with special needs"
+
+
+def _option(heading: str, usage: str, help: str, parse: Callable[[str], Any] = str, **field_options: Any) -> Any:
+    """Declare a field that an option sets. A `usage` such as "--scope S..." means that it may be repeated."""
+    flag, _, metavar = usage.removesuffix("...").partition(" ")
+    option = Option(flag, metavar, help, heading, parse, is_repeated=usage.endswith("..."))
+    default = () if option.is_repeated else option.choices[0] if option.choices else None if metavar else False
+    return attrs.field(default=default, metadata={"option": option}, **field_options)
+
+
 @attrs.frozen(kw_only=True)
 class Settings:
     """How to reach one gateway: the command line's options, over the environment."""
 
     gateway: Url
     env: Environment
-    transport: Literal["auto", "http", "sse"] = "auto"
-    ignored_tools: tuple[str, ...] = ()
-    only_tools: tuple[str, ...] = ()
-    read_only: bool = False
-    rules_file: Path | None = None
-    allow_dirs: tuple[Path, ...] = ()
-    # The folder of the terminal that a command was typed in. Relative paths start there, wherever it is.
+    # The folder of the terminal that `call` was typed in. Relative paths start there, wherever it is.
     terminal_folder: Path | None = None
-    headers: tuple[str, ...] = attrs.field(default=(), repr=False)
-    header_file: Path | None = None
-    header_command: str | None = attrs.field(default=None, repr=False)
-    profile: str | None = None
-    certificate: ClientCertificate | None = None
-    grant: Literal["code", "device", "client-credentials", "jwt-bearer", "enterprise"] = "code"
-    redirect_uri: str | None = None
-    issuer: str | None = None
-    authorization_endpoint: str | None = None
-    token_endpoint: str | None = None
-    client_key_file: Path | None = None
-    client_key_id: str | None = None
-    dpop: bool = False
-    assertion_file: Path | None = None
-    idp_issuer: str | None = None
-    idp_client_id: str | None = None
-    client_id: str | None = None
-    client_metadata_url: str | None = None
-    scopes: tuple[str, ...] = ()
-    resource: str | None = None
-    no_resource: bool = False
-    authorize_params: tuple[tuple[str, str], ...] = ()
     # What to type for a sign-in that this configuration will find.
     login_command: str = "mcp-remote-trio login GATEWAY"
+
+    # These two only override the fields of `env` that have the same names. Read those.
+    download_dir: Path | None = _option(COMMON, "--download-dir DIR", "where returned files are saved", typed_path)
+    no_browser: bool = _option(COMMON, "--no-browser", "show the sign-in link and open nothing")
+    # A relative folder is in the workspace.
+    allow_dirs: tuple[Path, ...] = _option(COMMON, "--allow-dir DIR...", "send files from here unasked", typed_path)
+    only_tools: tuple[str, ...] = _option(COMMON, "--only-tool GLOB...", "hide all other tools")
+    ignored_tools: tuple[str, ...] = _option(COMMON, "--ignore-tool GLOB...", "hide matching tools")
+    read_only: bool = _option(COMMON, "--read-only", "hide tools that are not marked as read-only")
+    profile: str | None = _option(COMMON, "--profile NAME", "a second account on the same gateway")
+
+    headers: tuple[str, ...] = _option(
+        CONNECTION, "--header 'NAME: VALUE'...", "an extra header; ${VAR} is filled in", repr=False
+    )
+    header_file: Path | None = _option(CONNECTION, "--header-file FILE", "extra headers, one a line", absolute_path)
+    header_command: str | None = _option(
+        CONNECTION, "--header-command CMD", "prints extra headers; runs at the start and after a 401", repr=False
+    )
+    rules_file: Path | None = _option(CONNECTION, "--rules FILE", "says which parameters take files", absolute_path)
+    allow_http: bool = _option(CONNECTION, "--allow-http", "permit http:// or ws:// beyond this machine")
+    transport: Literal["auto", "http", "sse"] = _option(CONNECTION, "--transport auto|http|sse", "default: auto")
+    tls_cert: Path | None = _option(CONNECTION, "--tls-cert FILE", "a client certificate, in PEM form", absolute_path)
+    tls_key: Path | None = _option(CONNECTION, "--tls-key FILE", "its key, if that is in another file", absolute_path)
+
+    grant: Literal["code", "device", "client-credentials", "jwt-bearer", "enterprise"] = _option(
+        SIGN_IN, "--grant code|device|client-credentials|jwt-bearer|enterprise", "default: code"
+    )
+    client_id: str | None = _option(SIGN_IN, "--client-id ID", "a pre-registered client")
+    client_metadata_url: str | None = _option(
+        SIGN_IN, "--client-metadata-url URL", "a client ID metadata document", _https_url_text
+    )
+    client_key_file: Path | None = _option(
+        SIGN_IN, "--client-key-file FILE", "a PEM key, for private_key_jwt", absolute_path
+    )
+    client_key_id: str | None = _option(SIGN_IN, "--client-key-id KID", "that key's id, if the server wants it")
+    redirect_uri: str | None = _option(
+        SIGN_IN, "--redirect-uri URL", "the whole redirect: http, on 127.0.0.1 or localhost", _loopback_redirect
+    )
+    issuer: str | None = _option(SIGN_IN, "--issuer URL", "trust this issuer, and look for metadata there", _url_text)
+    authorization_endpoint: str | None = _option(
+        SIGN_IN, "--authorization-endpoint URL", "for a server with no metadata", _url_text
+    )
+    token_endpoint: str | None = _option(SIGN_IN, "--token-endpoint URL", "for a server with no metadata", _url_text)
+    dpop: bool = _option(SIGN_IN, "--dpop", "bind tokens to a key, even if the gateway does not ask")
+    assertion_file: Path | None = _option(
+        SIGN_IN, "--assertion-file FILE", "a workload's JWT, or your ID token", absolute_path
+    )
+    idp_issuer: str | None = _option(
+        SIGN_IN, "--idp-issuer URL", "your identity provider, for --grant enterprise", _url_text
+    )
+    idp_client_id: str | None = _option(SIGN_IN, "--idp-client-id ID", "the client that your ID token was issued to")
+    scopes: tuple[str, ...] = _option(
+        SIGN_IN, "--scope S...", "ask for these scopes and not the server's choice", converter=_split_scopes
+    )
+    resource: str | None = _option(SIGN_IN, "--resource URI", "send this resource indicator")
+    no_resource: bool = _option(SIGN_IN, "--no-resource", "send no resource indicator")
+    authorize_params: tuple[tuple[str, str], ...] = _option(
+        SIGN_IN, "--authorize-param K=V...", "add to the authorization URL", _name_and_value
+    )
 
     @property
     def filters_tools(self) -> bool:
@@ -209,14 +310,26 @@ class Settings:
 
     @property
     def credential_files(self) -> list[Path]:
-        keys = [self.certificate.key or self.certificate.certificate] if self.certificate else []
-        return [*keys, *filter(None, (self.header_file, self.client_key_file, self.assertion_file))]
+        files = (self.tls_key or self.tls_cert, self.header_file, self.client_key_file, self.assertion_file)
+        return [file for file in files if file is not None]
+
+    @property
+    def certificate(self) -> ClientCertificate | None:
+        return ClientCertificate(self.tls_cert, self.tls_key) if self.tls_cert else None
+
+
+# By flag: the name of the field that holds its value, and its declaration.
+OPTIONS: dict[str, tuple[str, Option]] = {
+    option.flag: (field.name, option) for field in attrs.fields(Settings) if (option := field.metadata.get("option"))
+}
 
 
 def gateway_url(gateway: str, env: Environment, allow_http: bool = False) -> Url:
     gateway = gateway.strip()
     if _SLUG.fullmatch(gateway.partition("?")[0]):
         gateway = f"{env.engine_url.whole.rstrip('/')}/mcp/{gateway}"
+    elif gateway.startswith("@"):
+        raise ConfigError("@NAME works with call, tools, login, logout and doctor. Here, give a slug or a URL.")
     elif "://" not in gateway:
         shown = excerpt(gateway.partition("?")[0])
         scheme = "http" if gateway.startswith(("localhost", "127.")) else "https"

@@ -33,7 +33,9 @@ async def test_a_small_picture_is_saved(world, gateway):
 
 
 async def test_nothing_that_is_meant_for_a_model_is_printed(world, gateway):
-    said = (await world.run("call", gateway.url, "download")).stdout
+    done = await world.run("call", gateway.url, "download")
+    assert json.loads(done.stdout) == {"name": "a.csv", "content_base64": str(world.downloads / "a.csv")}
+    said = done.stderr
     assert "Saved a.csv" in said
     assert "pears" not in said
     assert "mcp_remote_read_file" not in said
@@ -81,7 +83,7 @@ async def test_a_failure_leaves_the_output_as_it_was(world, gateway, tool, env):
 
 
 @pytest.mark.parametrize(
-    "output", [".", "-", "new/", "x" * 300, "plain/below", pytest.param("pipe", marks=unix_only("it makes a FIFO"))]
+    "output", [".", "new/", "x" * 300, "plain/below", pytest.param("pipe", marks=unix_only("it makes a FIFO"))]
 )
 async def test_an_output_that_cannot_be_used_is_refused_before_the_tool_runs(world, gateway, output):
     world.file("plain")
@@ -118,3 +120,31 @@ async def test_an_output_that_is_a_link_stays_one(world, gateway):
     (link := world.home / "link").symlink_to(target := world.file("target"))
     await world.run("call", gateway.url, "shot", "--output", link)
     assert (link.is_symlink(), target.read_bytes()) == (True, PICTURE)
+
+
+async def test_json_lists_the_files_of_a_tool_that_has_no_structured_content(world, gateway):
+    result = json.loads((await world.run("call", gateway.url, "shot", "--json")).stdout)
+    assert [file["name"] for file in result["structuredContent"]["mcp_remote_saved_files"]] == ["shot.png"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "content", "status"),
+    [("shot", PICTURE, 0), ("download", CSV, 0), ("words", "Zürich\r\n\x1b[2J".encode(), 0), ("fail", b"", 1)],
+    ids=range(4),
+)
+async def test_stdout_takes_the_file_or_else_the_text_and_nothing_more(world, gateway, tool, content, status):
+    done = await world.run("call", gateway.url, tool, "--output", "-", as_bytes=True)
+    assert (done.stdout, done.returncode, world.saved()) == (content, status, {})
+
+
+async def test_a_file_comes_from_stdin_and_a_dash_is_text_elsewhere(world, gateway):
+    gateway.add_tool("upload", lambda call: {}, UPLOAD | {"note": {"type": "string"}})
+    call = ["call", gateway.url, "upload", "file_content_path=-", "note=-"]
+    await world.run(*call, stdin=PICTURE, ARCADE_ALLOWED_DIRS=str(world.home))
+    await world.run(*call, "filename=fruit.csv", stdin=CSV)
+    sent = [(call["filename"], call["file_content_base64"], call["note"]) for call in gateway.calls("upload")]
+    assert sent == [("stdin.png", b64(PICTURE), "-"), ("fruit.csv", b64(CSV), "-")]
+    assert "Nothing came on stdin" in (await world.run(*call)).stderr
+    small = {"ARCADE_MAX_FILE_BYTES": "100", "ARCADE_MAX_DOWNLOAD_BYTES": "100"}
+    assert "over the limit" in (await world.run(*call, stdin=CSV, **small)).stderr
+    assert (len(gateway.calls("upload")), list(world.scratch.iterdir())) == (2, [])

@@ -10,8 +10,8 @@ import pytest
 import trio
 
 from mcp_remote_trio import __version__
-from mcp_remote_trio.cli.options import COMMANDS, as_arguments
-from mcp_remote_trio.cli.parsing import parse_arguments
+from mcp_remote_trio.cli.options import WrittenOptions
+from mcp_remote_trio.cli.parsing import COMMANDS, parse_arguments
 
 from ..files.test_chunks import DOWNLOAD, drive
 from ..files.test_uploads import UPLOAD
@@ -53,7 +53,8 @@ async def test_the_overview_has_an_example_of_every_command(world):
 
 
 async def test_a_commands_help_has_an_example(world):
-    assert "example:" in (await world.run("call", "--help")).stdout
+    said = (await world.run("call", "--help")).stdout
+    assert said.index("example:") < said.index("--output") < said.index("--only-tool") < 1600 < said.index("--dpop")
 
 
 async def test_a_mistyped_command_is_not_taken_for_a_gateway(world):
@@ -70,6 +71,30 @@ async def test_tools_as_json_keeps_escapes_without_printing_them(world, gateway)
     listing = (await world.run("tools", gateway.url, "--json")).stdout
     assert [tool.get("description") for tool in json.loads(listing)][:2] == [None, ESCAPES]
     assert not TERMINAL_CONTROL.search(listing)
+
+
+async def test_tools_finds_by_description_and_shows_a_single_match_whole(world, gateway):
+    parameters = {
+        "state": {"type": "string", "enum": ["open", "closed"], "description": "Which ones.\nAll if left out."},
+        "labels": {"type": "array", "items": {"type": "object", "properties": {"colour": {"type": "string"}}}},
+    }
+    gateway.add_tool("Tracker_List", lambda call: {}, parameters, description="Lists things.\n\nFinds Bug reports.")
+    gateway.add_tool("Tracker_ListBugs", lambda call: {}, description="Lists more.")
+    found = json.loads((await world.run("tools", gateway.url, "bug", "--json")).stdout)
+    assert [tool["name"] for tool in found] == ["Tracker_ListBugs", "Tracker_List"]
+    whole = (await world.run("tools", gateway.url, "reports", "bug")).stdout
+    assert whole == (await world.run("tools", gateway.url, "tracker.list")).stdout
+    assert [line.strip() for line in whole.splitlines() if line] == [
+        "Tracker_List(state?, labels?)",
+        "Lists things.",
+        "Finds Bug reports.",
+        'state: string, optional, one of ["open", "closed"]',
+        "Which ones.",
+        "All if left out.",
+        "labels: array, optional",
+        "colour: string, optional",
+    ]
+    assert not TERMINAL_CONTROL.search((await world.run("tools", gateway.url, "Drive_Upload")).stdout)
 
 
 TYPED_VALUES = {"count": 3, "zip": "01234", "loud": True, "tags": ["a", "b=c"], "options": {"x": 1}}
@@ -249,7 +274,7 @@ async def test_the_demo_prints_what_the_readme_shows(world):
     done = await world.run("demo")
     readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
     assert outline(done.stdout) in outline(readme)
-    assert len(world.saved()["sample.bin"]) == 12 * 2**20
+    assert world.saved() == {}
     assert list(world.scratch.iterdir()) == []
 
 
@@ -281,10 +306,9 @@ async def test_no_usage_error_prints_a_urls_query(world, words):
 
 
 def test_an_empty_header_may_be_followed_by_an_option_with_its_value():
-    assert parse_arguments(["slug", "--header", "X-Empty:", "--profile=work"]).header == ["X-Empty:"]
+    assert parse_arguments(["slug", "--header", "X-Empty:", "--profile=work"]).options[0] == ("--header", "X-Empty:")
 
 
 def test_a_value_that_starts_with_a_dash_survives_being_written_out():
-    written = as_arguments(parse_arguments(["slug", "--client-id=-abc", "--ignore-tool=-*"]))
-    options = parse_arguments(written)
-    assert (options.client_id, options.ignore_tool) == ("-abc", ["-*"])
+    written = WrittenOptions.of(parse_arguments(["slug", "--client-id=-abc", "--ignore-tool=-*"]))
+    assert parse_arguments(written.words).options == (("--client-id", "-abc"), ("--ignore-tool", "-*"))

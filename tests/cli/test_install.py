@@ -1,11 +1,12 @@
 import json
 import sys
 import tomllib
+import tracemalloc
 
 import pytest
 
 from mcp_remote_trio.cli.install import jsonc
-from mcp_remote_trio.cli.install.program import lasting_command
+from mcp_remote_trio.cli.install.command import lasting_command
 from mcp_remote_trio.errors import ConfigError
 
 from ..support.fuzzing import cases
@@ -175,3 +176,44 @@ def test_a_copy_in_a_cache_is_not_installed(home, monkeypatch):
     monkeypatch.setenv("PATH", str(home))
     with pytest.raises(ConfigError, match="uv tool install"):
         lasting_command()
+
+
+def test_a_config_with_a_long_string_takes_a_few_times_its_size():
+    text = json.dumps({"history": 'a "pasted" // text,]\n' * 100_000, "mcpServers": {}})
+    tracemalloc.start()
+    changed = jsonc.set_value(text, ["mcpServers", "a"], 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert json.loads(changed) == json.loads(text) | {"mcpServers": {"a": 1}}
+    assert peak < 8 * len(text)
+
+
+@pytest.mark.parametrize(
+    ("gateway", "name"),
+    [
+        ("engineering-productivity-tools", "engineering"),
+        ("gw_31RGPrUpEZvqUXYcBqlpcTnkNm7", "gw_31RGPrUpEZv"),
+        ("https://mcp.tools.internal.example.com/mcp", "tools-internal"),
+    ],
+)
+async def test_a_default_name_is_short_and_the_gateway_still_names_the_entry(world, gateway, name):
+    assert f"Added {name} to" in (await world.run("install", "cursor", gateway)).stdout
+    assert f"Removed {name} from" in (await world.run("uninstall", "cursor", gateway)).stdout
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("present", "written", "key"),
+    [
+        ([".config/Code - Insiders/User/settings.json"], ".config/Code - Insiders/User/mcp.json", "servers"),
+        ([".config/Code/User/mcp.json", ".copilot/mcp-config.json"], ".copilot/mcp-config.json", "mcpServers"),
+    ],
+    ids=["only Insiders", "moved"],
+)
+async def test_vs_code_gets_the_entry_where_it_keeps_its_servers(world, present, written, key):
+    for name in present:
+        world.file(name, b'{"servers": {}, "mcpServers": {"other": {"command": "x"}}}')
+    await world.run("install", "vscode", "slug")
+    assert json.loads((world.home / written).read_text())[key]["slug"]["args"] == ["slug"]
+    assert str(world.home / written) in (await world.run("list")).stdout
+    assert (await world.run("uninstall", "vscode", "slug")).returncode == 0

@@ -5,6 +5,9 @@ import tomllib
 
 import pytest
 
+from mcp_remote_trio.cli.install.clients import CLIENT_APPS
+from mcp_remote_trio.cli.install.entry import Entry
+
 from ..support.client import eventually
 from ..support.terminal import Terminal, needs_terminal
 from ..support.world import BRIDGE
@@ -28,7 +31,7 @@ async def test_earlier_options_stay_and_the_change_is_shown(world):
     [(name, entry)] = in_cursor(world).items()
     assert (name, entry["command"], entry["env"]["OWN"], entry["x"]) == ("work", BRIDGE, "hush", 1)
     kept = [URL, "--download-dir", "out", "--ignore-tool", "a", "--profile", "x", "--header", "k: ${B}"]
-    assert entry["args"] == [*kept, "--ignore-tool", "b", "--read-only", "--no-resource"]
+    assert entry["args"] == [*kept, "--ignore-tool", "b", "--no-resource", "--read-only"]
     for line in ("- /gone/mcp-remote-trio", "- --resource r", "+ --ignore-tool b", "+ --read-only"):
         assert f"  {line}\n" in done.stdout.replace("\r", "")
     assert "--download-dir" not in done.stdout
@@ -198,3 +201,57 @@ async def test_servers_that_would_share_a_name_get_an_entry_each(world):
         assert (await world.run("install", "cursor", url)).returncode == 0
     names = ["files-example", "files-example-jira", "files-example-2"]
     assert {name: entry["args"][0] for name, entry in in_cursor(world).items()} == dict(zip(names, urls, strict=True))
+
+
+PROGRAMS = {
+    "ours": [
+        "mcp-remote-trio",
+        r"C:\Tools\MCP-Remote-Trio.EXE slug",
+        "/venv/bin/python3.12 -m mcp_remote_trio slug",
+        "uvx --from git+https://example.com/mcp-remote-trio mcp-remote-trio serve status",
+        "uv run --quiet --directory /src/mcp-remote-trio mcp-remote-trio URL",
+        "pipx run --spec . mcp-remote-trio --read-only slug",
+        "env A=b /opt/mcp-remote-trio URL",
+        "op run --env-file .env -- uvx mcp-remote-trio slug",
+    ],
+    "another bridge": ["npx -y mcp-remote@latest URL", "cmd /c npx -y @arcadeai/mcp-remote slug", "mcp-remote URL"],
+    "neither": [
+        "npx -y @modelcontextprotocol/server-filesystem /src/mcp-remote-trio docs",
+        "uvx mcp-server-git --repository /src/mcp-remote-trio",
+        "uv run --with-editable /src/mcp-remote-trio server",
+        "node /src/mcp-remote-trio",
+        "npm run start -- /src/mcp-remote-trio",
+        "docker run -i node:22 npx mcp-remote URL",
+        "kubectl exec pod -- npx mcp-remote URL",
+        "wsl npx mcp-remote URL",
+        "ssh host mcp-remote-trio URL",
+        "uvx",
+    ],
+}
+
+
+@pytest.mark.parametrize(("kind", "line"), [(kind, line) for kind, lines in PROGRAMS.items() for line in lines])
+def test_an_entry_is_a_bridge_only_if_that_is_plainly_its_program(home, kind, line):
+    entry = Entry(CLIENT_APPS["opencode"], "a", {"command": line.replace("URL", URL).split()}, home)
+    assert (entry.is_ours, entry.is_a_bridge) == (kind == "ours", kind != "neither")
+
+
+async def test_a_bridge_in_a_container_is_left_and_pointed_out(world):
+    theirs = {"command": "docker", "args": ["run", "-i", "node:22", "npx", "mcp-remote", URL]}
+    cursor_has(world, work=theirs)
+    assert (await world.run("install", "cursor", URL, "--name", "work")).returncode == 1
+    assert (await world.run("uninstall", "cursor", "work")).returncode == 1
+    assert "also has this server as 'work'" in (await world.run("install", "cursor", URL)).stdout
+    assert in_cursor(world)["work"] == theirs
+
+
+async def test_a_name_that_we_made_up_never_picks_an_entry(world):
+    for options in ([], ["--profile", "x"]):
+        await world.run("install", "cursor", URL, *options)
+    assert [entry["args"] for entry in in_cursor(world).values()] == [[URL], [URL, "--profile", "x"]]
+
+
+async def test_the_bare_command_stays(world):
+    cursor_has(world, work={"command": "mcp-remote-trio", "args": [URL]})
+    await world.run("install", "cursor", URL, "--read-only")
+    assert in_cursor(world)["work"].items() >= {"command": "mcp-remote-trio", "args": [URL, "--read-only"]}.items()

@@ -23,6 +23,9 @@ def codex(world, model_url):
         base_url = "{model_url}/v1"
         wire_api = "responses"
         env_key = "SCRIPTED_KEY"
+
+        [projects."{world.home / "project"}"]
+        trust_level = "trusted"
     """
     world.file(".codex/config.toml", config.encode())
     # Headless, it has nobody to approve a call, and would end before a slow server is there.

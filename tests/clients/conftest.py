@@ -24,15 +24,21 @@ def project(world):
 
 
 @pytest.fixture
-def converse(world, app, project):
+def client(app):
+    """The name by which `install` knows the client."""
+    return {"claude": "claude-code"}.get(app.__name__, app.__name__)
+
+
+@pytest.fixture
+def converse(world, app, client, project):
     """Install the bridge, run the client until its model has played the steps, and return the model."""
 
-    async def converse(gateway, *steps, **secrets):
+    async def converse(gateway, *steps, is_installed=False, **secrets):
         model = await ScriptedModel(steps).start(world.nursery)
         command, env = app(world, model.root)
-        client = {"claude": "claude-code"}.get(app.__name__, app.__name__)
-        installed = await world.run("install", client, gateway.url, "--name", "work", **secrets)
-        assert installed.returncode == 0, installed.stderr
+        if not is_installed:
+            installed = await world.run("install", client, gateway.url, "--name", "work", **secrets)
+            assert installed.returncode == 0, installed.stderr
         env = world.env | env | secrets | {"DO_NOT_TRACK": "1", "PWD": str(project)}
         with trio.fail_after(240):
             output = {"capture_stdout": True, "stderr": subprocess.STDOUT}

@@ -101,18 +101,18 @@ class World:
         client.identity = client.identity | ({"name": named} if named else {})
         return await client.open()
 
-    async def run(self, *arguments, stdin=b"", **env):
+    async def run(self, *arguments, stdin=b"", cwd=None, as_bytes=False, **env):
         with trio.fail_after(PATIENCE):
             done = await trio.run_process(
                 [BRIDGE, *map(str, arguments)],
                 env=self.env | env,
-                cwd=self.home,
+                cwd=cwd or self.home,
                 stdin=stdin,
                 capture_stdout=True,
                 capture_stderr=True,
                 check=False,
             )
-        done.stdout = done.stdout.decode().replace(os.linesep, "\n")
+        done.stdout = done.stdout if as_bytes else done.stdout.decode().replace(os.linesep, "\n")
         done.stderr = done.stderr.decode().replace(os.linesep, "\n")
         assert "Traceback" not in done.stderr, done.stderr
         return done

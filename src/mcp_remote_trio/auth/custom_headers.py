@@ -11,10 +11,9 @@ import trio
 from ..errors import ConfigError
 from ..net.headers import Headers
 from ..protocol.headers import HEADER_NAME
-from ..text import regex
+from ..variables import fill_in
 
 COMMAND_SECONDS = 30
-_VARIABLE = regex(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _RESERVED = {"host", "content-length", "transfer-encoding", "connection", "mcp-session-id", "mcp-protocol-version"}
 
 
@@ -37,18 +36,11 @@ def _parse_header(line: str, where: str, environ: Mapping[str, str] | None) -> t
     if name.lower() in _RESERVED:
         raise ConfigError(f"{where} sets {name}, which the bridge must set itself. Remove it.")
     if environ is not None:
-        value = _expand(value, where, environ)
+        value = fill_in(value, where, environ)
     has_control_character = not value.replace("\t", " ").isprintable()
     if has_control_character or not value.isascii():
         raise ConfigError(f"{where} gives {name} a line break or a character outside ASCII. Retype it.")
     return name, value
-
-
-def _expand(value: str, where: str, environ: Mapping[str, str]) -> str:
-    for variable in _VARIABLE.findall(value):
-        if not environ.get(variable, "").strip():
-            raise ConfigError(f"{where} uses ${{{variable}}}, which is not set. Set it in the client's `env`.")
-    return _VARIABLE.sub(lambda found: environ[found[1]].strip(), value)
 
 
 def read_header_file(path: Path) -> Headers:

@@ -5,6 +5,8 @@ import contextlib
 import datetime
 import functools
 import math
+import os
+from pathlib import Path
 
 import attrs
 import trio
@@ -22,15 +24,16 @@ from ..net.tls import ClientCertificate
 from ..net.urls import Url
 from ..protocol.messages import JsonObject
 from ..settings import Environment, Settings, gateway_url
+from .install.installed import advice_on_entry
+from .options import WrittenOptions, read_environment, read_settings, read_values
 from .person import TerminalPerson
-from .reading import read_certificate, read_environment, read_settings
 from .terminal import show, show_json, tell, without_query
 
 _REVOKE_SECONDS = 5
 
 
 async def login(options: argparse.Namespace) -> int:
-    settings = read_settings(options, read_environment(options))
+    settings = read_settings(options)
     async with open_bridge(settings) as bridge:
         credentials = bridge.gateway.credentials
         authorizer = credentials.authorizer
@@ -49,21 +52,24 @@ async def logout(options: argparse.Namespace) -> int:
     env = read_environment(options)
     store = Store(env)
     entries = await _all_entries(store)
+    values = read_values(WrittenOptions.of(options), os.environ, Path.cwd())
+    profile = values.get("profile")
+    certificate = ClientCertificate(values["tls_cert"], values.get("tls_key")) if "tls_cert" in values else None
     if options.gateway:
         gateway = gateway_url(options.gateway, env, allow_http=True)
         wanted = account_of(Settings(gateway=gateway, env=env))
         entries = [entry for entry in entries if entry.account.gateway == wanted.gateway]
     # A gateway without --profile means its default account, not all of its accounts.
-    if options.gateway or options.profile:
-        entries = [entry for entry in entries if entry.account.profile == options.profile]
+    if options.gateway or profile:
+        entries = [entry for entry in entries if entry.account.profile == profile]
 
     if entries:
         for entry in entries:
-            await _sign_out(env, store, entry, read_certificate(options))
-    elif options.gateway and await Attempts(store.folder, attrs.evolve(wanted, profile=options.profile)).withdraw():
+            await _sign_out(env, store, entry, certificate)
+    elif options.gateway and await Attempts(store.folder, attrs.evolve(wanted, profile=profile)).withdraw():
         show("The sign-in that was under way has been ended.")
     elif options.gateway:
-        show(f"There is no such sign-in. `{NAME} status` lists them.")
+        show(f"There is no such sign-in. `{NAME} status` lists them. {await advice_on_entry(options)}".rstrip())
     else:
         show("Nobody is signed in.")
     return 0

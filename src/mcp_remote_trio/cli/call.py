@@ -1,53 +1,83 @@
-"""`call`: run one tool."""
+"""`call`: runs one tool. Stdout gets only the result, or the file with `--output -`, so that it can feed a pipe."""
 
 import argparse
 import contextlib
 import os
 import shutil
+import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import attrs
 import trio
 
 from .. import NAME
 from ..blobs.codec import dumps, encode
+from ..blobs.disk import BLOCK_BYTES
 from ..errors import BridgeError, ConfigError, FileError, RpcError
+from ..files import media
 from ..files.downloads.folder import DownloadFolder, Saved
 from ..files.downloads.names import FileInfo
 from ..files.downloads.partial import PartialFile
-from ..files.saved_files import SavedFiles, SavedRecord
+from ..files.downloads.render import entry_for
+from ..files.output_schema import SAVED_FILES_KEY
+from ..files.saved_files import HEAD_BYTES, SavedFiles, SavedRecord
 from ..open_files import OpenFiles
-from ..protocol.messages import CALL_TOOL, JsonObject, Request, as_list, as_object, object_at
+from ..protocol.messages import CALL_TOOL, AddedBlock, JsonObject, Request, as_list, as_object, object_at
 from ..settings import Settings, absolute_path
 from ..system import despite_other_readers, explain
-from ..text import canonical_name, excerpt, human_size, nearest
+from ..text import canonical_name, excerpt, human_size, nearest, regex
 from ..transports.descriptors import Descriptor
 from .arguments import parse_json_arguments, parse_pairs
 from .client import TerminalClient, connect
-from .reading import read_environment, read_settings
-from .terminal import show, show_json, tell, whole_text
+from .options import read_settings
+from .terminal import as_json_text, show, show_json, tell, whole_text, writing_to_stdout
 from .transfer_bar import TransferBar
+
+# As `--output`, and as the path that a result then names for the file.
+_STDOUT = Path("-")
+_FILE_ON_STDIN = regex(r"[^=]+=(local-file:[\w-]+:)?-")
 
 
 class _TerminalFolder(DownloadFolder):
-    """Notes how a result's files fared, and moves the first of them to `--output`."""
+    """A download folder that notes how a result's files fared, and moves the first of them to `--output`."""
 
     def __init__(self, settings: Settings, output: Path | None) -> None:
-        super().__init__(output.parent if output else settings.env.download_dir, SavedFiles(settings.env.state_dir))
+        path = settings.env.download_dir if output is None or output is _STDOUT else output.parent
+        super().__init__(path, SavedFiles(settings.env.state_dir))
         self.output = output
-        self.has_files = False
+        self.files: list[Saved] = []
         self.has_failed = False
 
     def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
-        """A file that may yet be moved to the output must be a new one of our own."""
+        """Reuse no earlier file if there is an output, since the file may yet be moved there."""
         return None if self.output else super().find_twin(first_choice, size, head)
 
     async def settle(self, files: list[Saved], has_failed: bool) -> None:
-        """The output replaces a file of the user's, so only a whole file from a call that went well goes there."""
-        self.has_files = bool(files)
+        """Move the first file to the output, if it is whole and the call went well. It may replace the user's file."""
+        self.files = files
         self.has_failed = has_failed or (self.output is not None and any(file.is_part for file in files[:1]))
-        if self.output is not None and files and not self.has_failed:
+        if self.output is _STDOUT and files and not self.has_failed:
+            await trio.to_thread.run_sync(_move_to_stdout, files[0], abandon_on_cancel=True)
+        elif self.output is not None and files and not self.has_failed:
             await trio.to_thread.run_sync(_move, files[0], self.output)
+
+
+def _move_to_stdout(saved: Saved) -> None:
+    try:
+        # A reader that has seen enough, as `head` does, is no failure of the call.
+        with (
+            contextlib.suppress(BrokenPipeError),
+            writing_to_stdout(),
+            open(1, "wb", closefd=False) as stdout,
+            saved.path.open("rb") as file,
+        ):
+            shutil.copyfileobj(file, stdout, BLOCK_BYTES)
+    except OSError as error:
+        raise FileError(f"Could not write to stdout: {explain(error)} The file is at {saved.path}.") from None
+    saved.path.unlink()
+    saved.path = _STDOUT
 
 
 def _move(saved: Saved, output: Path) -> None:
@@ -62,35 +92,81 @@ def _move(saved: Saved, output: Path) -> None:
 
 
 async def call(options: argparse.Namespace) -> int:
-    settings = read_settings(options, read_environment(options))
-    output = await trio.to_thread.run_sync(_checked_output, options.output) if options.output else None
+    settings = read_settings(options)
+    output = await trio.to_thread.run_sync(_checked_output, options.output, options.json) if options.output else None
     folder = _TerminalFolder(settings, output)
     as_json = await _arguments_as_json(options.arguments)
-    with OpenFiles() as files:
-        async with connect(settings, folder) as client:
+    dashes = [word for word in options.arguments if _FILE_ON_STDIN.fullmatch(word)]
+    with OpenFiles() as files, contextlib.ExitStack() as cleanup:
+        if dashes:
+            scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+            settings = attrs.evolve(settings, allow_dirs=(*settings.allow_dirs, scratch))
+        async with connect(settings, folder, is_stdin_a_file=bool(dashes)) as client:
             tool = _find(options.tool, await client.tools(), settings)
-            schema = as_object(tool.get("inputSchema"))
-            arguments = parse_pairs(options.arguments, schema) if as_json is None else as_json
+            words = options.arguments
+            # For any other parameter, a dash is just text.
+            takers = client.path_parameters(tool["name"]) if dashes else []
+            piped = [word for word in dashes if word.partition("=")[0] in takers or word.endswith(":-")]
+            if len(piped) > 1:
+                raise ConfigError("Only one file can come from stdin. Give a path for the others.")
+            if piped:
+                path = await _save_stdin(scratch, settings)
+                words = [f"{word[:-1]}{path}" if word in piped else word for word in words]
+            arguments = parse_pairs(words, as_object(tool.get("inputSchema"))) if as_json is None else as_json
             result = await _call(client, tool["name"], arguments, files)
         has_failed = bool(result.get("isError")) or folder.has_failed
-        is_text_wanted = output is not None and not folder.has_files and not has_failed
+        is_text_wanted = output is not None and not folder.files and not has_failed
         if is_text_wanted:
             await _save_text(result, folder)
         if options.json:
-            show_json(result)
+            show_json(_with_saved_files(result, folder.files))
         elif not is_text_wanted:
-            _show_result(result, tell if result.get("isError") else show)
+            _show_result(result, tell if result.get("isError") or output is _STDOUT else show)
     return 1 if has_failed else 0
 
 
-def _checked_output(typed: str) -> Path:
+async def _save_stdin(scratch: Path, settings: Settings) -> Path:
+    """Copy stdin to a file that is named "stdin", with the extension that its first bytes call for."""
+    limit = max(settings.env.max_file_bytes, settings.env.max_download_bytes)
+    size, head = 0, b""
+    try:
+        async with await trio.open_file(scratch / "stdin", "wb") as file:
+            with Descriptor(0) as stdin:
+                while piece := await stdin.read():
+                    size, head = size + len(piece), head + piece[: HEAD_BYTES - len(head)]
+                    if size > limit:
+                        raise FileError(f"The file on stdin is over the limit of {human_size(limit)}.")
+                    await file.write(piece)
+        if not size:
+            raise FileError("Nothing came on stdin, so nothing was sent. Check the command before the pipe.")
+        extension = media.extension_for(media.type_of("", head)) or ""
+        return Path(await trio.Path(scratch, "stdin").rename(scratch / f"stdin{extension}"))
+    except OSError as error:
+        raise FileError(f"Cannot use the temporary folder: {explain(error, 'Set TMPDIR.')}") from None
+
+
+def _with_saved_files(result: JsonObject, files: list[Saved]) -> JsonObject:
+    """List the saved files in `structuredContent`, also if the tool gave none, so a script has one place to look."""
+    structured = result.get("structuredContent") or {}
+    if not files or not isinstance(structured, dict):
+        return result
+    return result | {"structuredContent": structured | {SAVED_FILES_KEY: [entry_for(file) for file in files]}}
+
+
+def _checked_output(typed: str, is_json_wanted: bool) -> Path:
     """Check `--output` before the call, since the tool may not be one to run twice."""
+    if typed == "-":
+        if is_json_wanted:
+            raise ConfigError("--output - and --json both need stdout. Give one of them.")
+        if sys.stdout.isatty():
+            raise ConfigError("--output - would write a file's bytes to the terminal. Add `> FILE`, or a pipe.")
+        return _STDOUT
     path = absolute_path(typed)
     try:
         if path.is_dir() or typed.endswith(("/", os.sep)):
             raise ConfigError(f"--output needs a file's name, and {path} is a folder. --download-dir takes a folder.")
-        if typed == "-" or (path.exists() and not path.is_file()):
-            raise ConfigError("--output needs an ordinary file. Without it, text goes to stdout.")
+        if path.exists() and not path.is_file():
+            raise ConfigError("--output needs an ordinary file, or - for stdout.")
     except OSError as error:
         raise ConfigError(f"--output cannot be used: {explain(error)}") from None
     output = Path(os.path.realpath(path))  # A link stays one.
@@ -98,8 +174,8 @@ def _checked_output(typed: str) -> Path:
     return output
 
 
-async def _save_text(result: JsonObject, folder: DownloadFolder) -> None:
-    blocks = [as_object(block) for block in as_list(result.get("content"))]
+async def _save_text(result: JsonObject, folder: _TerminalFolder) -> None:
+    blocks = [as_object(block) for block in as_list(result.get("content")) if not isinstance(block, AddedBlock)]
     holders = [object_at(block, "resource") or block for block in blocks]
     texts = [whole_text(holder["text"]) for holder in holders if "text" in holder]
     if texts:
@@ -112,7 +188,8 @@ async def _save_text(result: JsonObject, folder: DownloadFolder) -> None:
     except FileError:
         _show_result(result, show)  # The tool has run, so its result must not be lost.
         raise
-    tell(f"Saved the result's text ({human_size(len(content))}) to {saved.path}")
+    if folder.output is not _STDOUT:
+        tell(f"Saved the result's text ({human_size(len(content))}) to {saved.path}")
 
 
 async def _arguments_as_json(words: list[str]) -> JsonObject | None:
@@ -154,14 +231,17 @@ async def _call(client: TerminalClient, tool: str, arguments: JsonObject, files:
 
 
 def _show_result(result: JsonObject, write: Callable[[str], None]) -> None:
+    """Write the tool's own answer. What the bridge has added to it goes to stderr."""
     blocks = [as_object(block) for block in as_list(result.get("content"))]
+    if "structuredContent" in result and all(isinstance(block, AddedBlock) for block in blocks):
+        write(as_json_text(result["structuredContent"]))
     for block in blocks:
-        if block.get("type") == "text":
+        if isinstance(block, AddedBlock):
+            tell(block["text"])
+        elif block.get("type") == "text":
             write(whole_text(block.get("text")).replace("\r\n", "\n"))
         elif "text" in object_at(block, "resource"):
             write(whole_text(block["resource"]["text"]).replace("\r\n", "\n"))
         else:
             about = block.get("uri") or as_object(block.get("resource")).get("uri") or block.get("mimeType")
             write(f"[{block.get('type')}: {about}; --json shows it]")
-    if not blocks and "structuredContent" in result:
-        show_json(result["structuredContent"])

@@ -1,14 +1,29 @@
 """The lines of a `doctor` report."""
 
+from collections.abc import Iterable
+
 from ..protocol.messages import JsonObject
 from ..text import printable
-from .terminal import DIM, GREEN, RED, show_styled, styled
+from .install.clients import ClientApp
+from .terminal import BOLD, DIM, GREEN, RED, show_styled, styled
 
-_STYLES = {"ok": GREEN, "fail": RED, "skip": DIM}
+_TOO_MANY = ". That is too many tools: "
+_STYLES = {"ok": GREEN, "fail": RED, "warn": BOLD, "skip": DIM}
 
 
 def check_line(check: str, status: str, detail: str) -> JsonObject:
     return {"check": check, "status": status, "detail": detail}
+
+
+def with_tool_limits(line: JsonObject, apps: Iterable[ClientApp], is_known: bool) -> JsonObject:
+    """Return a line that counts tools, with the limits that they pass. It fails if the client `is_known`."""
+    count = line.get("count", 0)
+    limits = [f"{app.title} takes {app.max_tools:,}" for app in apps if app.max_tools and count > app.max_tools]
+    if not limits:
+        return line
+    detail = line["detail"].partition(_TOO_MANY)[0].rstrip(".") + _TOO_MANY
+    detail += f"{', '.join(limits)}. Choose some with --only-tool."
+    return line | {"status": "fail" if is_known else "warn", "detail": detail}
 
 
 def show_check(line: JsonObject) -> None:

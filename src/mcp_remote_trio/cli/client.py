@@ -80,9 +80,11 @@ class TerminalClient:
 
 
 @contextlib.asynccontextmanager
-async def connect(settings: Settings, folder: DownloadFolder | None = None) -> AsyncIterator[TerminalClient]:
-    """Signs in if need be, but only when there is a person to do it."""
-    person = TerminalPerson(settings) if sys.stderr.isatty() else None
+async def connect(
+    settings: Settings, folder: DownloadFolder | None = None, is_stdin_a_file: bool = False
+) -> AsyncIterator[TerminalClient]:
+    """Open a session with the gateway. A sign-in starts if one is needed and a person is there to do it."""
+    person = TerminalPerson(settings, reads_stdin=not is_stdin_a_file) if sys.stderr.isatty() else None
     async with open_bridge(settings, person, folder) as bridge:
         client = TerminalClient(bridge)
         await client.initialize()

@@ -16,9 +16,10 @@ from ..errors import BridgeError
 from ..net.server import LOOPBACK, listen, port_of, serve_http
 from ..protocol.messages import CALL_TOOL, INITIALIZE, LIST_TOOLS, Json, JsonObject
 from ..protocol.versions import LATEST_HANDSHAKE
+from ..settings import absolute_path
 from ..tasks import open_nursery
 from ..text import MIB, human_size
-from .reading import read_environment
+from .options import read_environment
 from .terminal import show
 
 SAMPLE_BYTES = 12 * MIB
@@ -35,9 +36,11 @@ _OVERRIDES = {
 
 async def demo(options: argparse.Namespace) -> int:
     env = read_environment(options)
+    chosen_folder = dict(options.options).get("--download-dir")
+    download_dir = absolute_path(chosen_folder) if chosen_folder else env.download_dir
     gateway = DemoGateway()
     listener = await listen(0)
-    arguments = [f"http://{LOOPBACK}:{port_of(listener)}/mcp", "--download-dir", str(env.download_dir)]
+    arguments = [f"http://{LOOPBACK}:{port_of(listener)}/mcp", "--download-dir", str(download_dir)]
     environ = os.environ | _OVERRIDES
     with tempfile.TemporaryDirectory() as scratch:
         source = options.file
@@ -49,7 +52,10 @@ async def demo(options: argparse.Namespace) -> int:
             nursery.start_soon(serve_http, listener, gateway.answer, env.max_message_bytes)
             async with start_bridge(arguments, environ) as client:
                 await _introduce_upload_tool(client)
-                await _round_trip(client, gateway, source)
+                saved = await _round_trip(client, gateway, source)
+    if options.file is None and not chosen_folder:
+        await trio.Path(saved).unlink()
+        show("The sample has been deleted again.")
     return 0
 
 
@@ -62,7 +68,7 @@ async def _introduce_upload_tool(client: DemoClient) -> None:
     show(f"The gateway's {UPLOAD} takes file_content_base64. The model sees {parameters}.")
 
 
-async def _round_trip(client: DemoClient, gateway: DemoGateway, source: Path) -> None:
+async def _round_trip(client: DemoClient, gateway: DemoGateway, source: Path) -> Path:
     uploaded = await _call(client, gateway, UPLOAD, {"file_content_path": str(source)})
     if not uploaded["size"]:
         raise BridgeError(f"{source} is empty, so there is nothing to get back. Try another file.")
@@ -73,6 +79,7 @@ async def _round_trip(client: DemoClient, gateway: DemoGateway, source: Path) ->
     if not is_intact:
         raise BridgeError(f"{saved} is not the same as {source}. Please report this.")
     show(f"\nVerified: the {human_size(uploaded['size'])} came back with the same SHA-256.")
+    return saved
 
 
 async def _call(client: DemoClient, gateway: DemoGateway, tool: str, arguments: JsonObject) -> Json:

@@ -25,11 +25,13 @@ from ..protocol.versions import STATELESS, Era
 from ..settings import Settings
 from ..tasks import open_supervisor
 from ..text import excerpt
-from .checks import check_line, is_healthy, show_check
+from .checks import check_line, is_healthy, show_check, with_tool_limits
 from .client import TerminalClient
 from .install.checking import check_every_entry
-from .reading import read_environment, read_settings
-from .terminal import show_json
+from .install.clients import CLIENT_APPS, ClientApp
+from .install.installed import advice_on_entry
+from .options import read_settings
+from .terminal import show_json, tell
 
 T = TypeVar("T")
 
@@ -41,13 +43,16 @@ _NAMED_TOOLS = 8
 @attrs.define
 class _Report:
     quiet: bool
+    # The clients of the entry that is checked, if it was named.
+    apps: list[ClientApp]
     lines: dict[str, JsonObject] = attrs.field(factory=dict)
 
-    def add(self, check: str, status: str, detail: str) -> None:
+    def add(self, check: str, status: str, detail: str, **more: object) -> None:
         for earlier in _GATEWAY_CHECKS[: _GATEWAY_CHECKS.index(check) if check in _GATEWAY_CHECKS else None]:
             if earlier not in self.lines:
                 self.add(earlier, "skip", "not reached")
-        self.lines[check] = check_line(check, status, detail)
+        line = check_line(check, status, detail) | more
+        self.lines[check] = with_tool_limits(line, self.apps or CLIENT_APPS.values(), is_known=bool(self.apps))
         if not self.quiet:
             show_check(self.lines[check])
 
@@ -66,12 +71,12 @@ async def _in_time(step: Callable[[], Awaitable[T]]) -> T:
 
 async def doctor(options: argparse.Namespace) -> int:
     if options.gateway is None:
-        if any(getattr(options, action.dest) for action in options.connection_options):
+        if options.options:
             raise ConfigError("Those options need a GATEWAY. With none, each entry is checked with its own.")
         return 0 if await check_every_entry(options.json) else 1
-    report = _Report(quiet=options.json)
+    report = _Report(options.json, getattr(options, "apps", []))
     try:
-        settings = read_settings(options, read_environment(options))
+        settings = read_settings(options)
         async with open_bridge(settings) as bridge:
             report.add("settings", "ok", f"gateway {settings.gateway}")
             if await _check_route(report, bridge, settings.gateway):
@@ -86,6 +91,8 @@ async def doctor(options: argparse.Namespace) -> int:
     except BridgeError as error:
         report.add("settings", "fail", str(error))
     healthy = is_healthy(list(report.lines.values()))
+    if not healthy and (advice := await advice_on_entry(options)):
+        tell(advice)
     if options.json:
         show_json({"ok": healthy, "checks": list(report.lines.values())})
     return 0 if healthy else 1
@@ -117,10 +124,11 @@ async def _check_route(report: _Report, bridge: Bridge, url: Url) -> bool:
 async def _check_gateway(report: _Report, bridge: Bridge, settings: Settings) -> None:
     """Whether the sign-in works is known only once the tools are listed: some gateways let anyone open a session."""
     client = TerminalClient(bridge)
-    server = None
+    server, listed = None, []
     try:
         server = await _in_time(client.initialize)
-        tools = _describe_tools(client, await _in_time(client.tools), settings)
+        listed = await _in_time(client.tools)
+        tools = _describe_tools(client, listed, settings)
         status = "ok"
     except AuthError as error:
         report.add("sign-in", "fail", str(error))
@@ -134,7 +142,7 @@ async def _check_gateway(report: _Report, bridge: Bridge, settings: Settings) ->
         status, tools = "fail", str(error)
     report.add("sign-in", "ok", await _describe_sign_in(bridge))
     report.add("protocol", "ok", _describe_protocol(bridge, server or {}))
-    report.add("tools", status, tools)
+    report.add("tools", status, tools, count=len(listed))
 
 
 async def _describe_sign_in(bridge: Bridge) -> str:

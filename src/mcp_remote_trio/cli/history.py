@@ -8,7 +8,7 @@ import trio
 
 from ..files.history import Entry, History
 from ..text import human_size, printable
-from .reading import read_environment
+from .options import read_environment
 from .terminal import RED, show_json, show_styled, styled, tell
 
 

@@ -1,4 +1,4 @@
-"""Signals, errors and exit codes for every command."""
+"""Runs the command that the arguments name, and turns its errors and any signal into an exit status."""
 
 import argparse
 import importlib
@@ -16,19 +16,8 @@ from ..errors import BridgeError, ConfigError
 from ..tasks import open_nursery
 from ..text import printable
 from ..timing import RunningClock
-from .parsing import parse_arguments
+from .parsing import COMMANDS, TAKES_AN_ENTRY, parse_arguments
 
-Command = Callable[[argparse.Namespace], Awaitable[int]]
-
-# Any other command is the function of its own name, in the module of its own name.
-_PLACES = {
-    "login": "accounts.login",
-    "logout": "accounts.logout",
-    "status": "accounts.status",
-    "install": "install.command.install",
-    "uninstall": "install.manage.uninstall",
-    "list": "install.manage.list_entries",
-}
 # Windows has no SIGHUP.
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -59,7 +48,6 @@ def run_command_line() -> NoReturn:
 
 
 async def _run(options: argparse.Namespace) -> int:
-    command = _import_command(options.command)
     # This stands if a signal cancels the command. For `serve`, that is an ordinary way to end.
     status = 0 if options.command == "serve" else _INTERRUPTED
     with trio.open_signal_receiver(*_STOP_SIGNALS) as signals:
@@ -70,14 +58,24 @@ async def _run(options: argparse.Namespace) -> int:
                 nursery.cancel_scope.cancel()
 
             nursery.start_soon(stop_on_signal)
-            status = await command(options)
+            status = await _run_command(options)
             sys.stdout.flush()
     return status
 
 
-def _import_command(name: str) -> Command:
-    """Only the one that is needed, which keeps the start of `serve` quick."""
-    module_name, _, function_name = _PLACES.get(name, f"{name}.{name}").rpartition(".")
+async def _run_command(options: argparse.Namespace) -> int:
+    module_name, _, function_name = COMMANDS[options.command].function.rpartition(".")
     module = importlib.import_module(f".{module_name}", __package__)
-    command: Command = getattr(module, function_name)
-    return command
+    command: Callable[[argparse.Namespace], Awaitable[int]] = getattr(module, function_name)
+    if options.command not in TAKES_AN_ENTRY or not options.gateway or "://" in options.gateway:
+        return await command(options)
+
+    from .install.installed import advice_on_entry, use_entry
+
+    if options.gateway.startswith("@"):
+        await use_entry(options)
+        return await command(options)
+    try:
+        return await command(options)
+    except BridgeError as error:
+        raise error.with_note(await advice_on_entry(options)) from None

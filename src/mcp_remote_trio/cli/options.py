@@ -1,225 +1,220 @@
-"""The command line's grammar, and how its options are written back out."""
+"""A gateway and its options as they were written, on the command line or in an entry, and the settings they make.
+
+The text stays as it was typed until `read_settings`, so that `install` can write it out again unchanged.
+"""
 
 import argparse
-import functools
+import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, Self
 
 import attrs
 
-from .. import NAME, __version__
-from ..settings import absolute_path, typed_path
+from .. import NAME
+from ..errors import ConfigError
+from ..files.workspace import started_in
+from ..logs import start_logging
+from ..settings import OPTIONS, SIGN_IN, Environment, Option, Settings, absolute_path, gateway_url
+from ..shell import command_line
 from ..text import regex, vocabulary
+from ..variables import fill_in, has_variable
+from .terminal import without_query
 
-_GRANTS = ("code", "device", "client-credentials", "jwt-bearer", "enterprise")
-CLIENTS = ("claude-desktop", "claude-code", "cursor", "vscode", "windsurf", "codex", "gemini", "opencode")
-# Most clients write the first form, opencode the second, and Gemini CLI also the third.
-CLIENT_VARIABLE = regex(r"\$\{[^}]+\}|\{(?:env|file):[^}]+\}|^\$[A-Za-z_]\w*")
+# The options that decide which sign-in is made, and so belong in a suggested `login` command.
+LOGIN_FLAGS = vocabulary("--allow-http --header-file --tls-cert --tls-key --profile") | {
+    flag for flag, (_, option) in OPTIONS.items() if option.heading == SIGN_IN
+}
+# Their values may be secrets. The variables in them are filled in when they are used.
+HEADER_FLAGS = vocabulary("--header --header-command")
+_OPPOSITES = {"--resource": "--no-resource", "--no-resource": "--resource"}
+_NEEDED_BY_GRANT = {
+    "client-credentials": ("--client-id",),
+    "jwt-bearer": ("--assertion-file",),
+    "enterprise": ("--client-id", "--assertion-file", "--idp-issuer"),
+}
+_NEEDED_BY_OPTION = {"--tls-key": "--tls-cert", "--authorization-endpoint": "--token-endpoint"}
+_ONLY_A_VARIABLE = regex(r"\s*((Bearer|Basic|Token)\s+)?(\$\{[\w:.-]+\}|\{(env|file):[^}]+\})\s*", re.I)
+
+
+def is_only_a_variable(value: str) -> bool:
+    """Return True for a value such as "Bearer ${TOKEN}", which can hold no secret."""
+    return _ONLY_A_VARIABLE.fullmatch(value) is not None
+
+
+def may_hold_a_secret(header: str) -> bool:
+    """Return True if the header's value is spelled out. We cannot tell which of such values are secret."""
+    return not is_only_a_variable(header.partition(":")[2])
+
+
+def option_of(flag: str) -> Option:
+    return OPTIONS[flag][1]
 
 
 @attrs.frozen
-class CommandHelp:
-    summary: str
-    example: str
+class WrittenOptions:
+    gateway: str
+    # Each flag with its value, in the order of writing. A switch has the value None.
+    options: tuple[tuple[str, str | None], ...] = ()
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> Self:
+        """Return those of this run's command line."""
+        return cls((arguments.gateway or "").strip(), arguments.options)
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> Self:
+        """Read an entry's arguments, which may be wrong or another bridge's. What is not ours is left out."""
+        gateways: list[str] = []
+        # A word that follows an unknown option may be that option's value.
+        doubtful: list[str] = []
+        is_after_unknown = False
+        options: list[tuple[str, str | None]] = []
+        remaining = iter(words[1:] if words and words[0] == "serve" else words)
+        for word in remaining:
+            flag, has_value, value = word.partition("=")
+            if flag in OPTIONS:
+                is_switch = not option_of(flag).metavar
+                options.append((flag, None if is_switch else value if has_value else next(remaining, "")))
+            elif not word.startswith("-"):
+                (doubtful if is_after_unknown else gateways).append(word)
+            is_after_unknown = flag not in OPTIONS and word.startswith("-") and not has_value
+        urls = [word for word in gateways + doubtful if "://" in word]
+        return cls(next(iter(urls + gateways), ""), tuple(options))
+
+    @property
+    def words(self) -> list[str]:
+        """The words to put after a command's name."""
+        return [self.gateway, *(word for flag, value in self.options for word in _words_of(flag, value))]
+
+    @property
+    def shown(self) -> list[list[str]]:
+        """The words of the gateway and then of each option, with nothing that may be a secret."""
+        return [[without_query(self.gateway)], *(_words_of(flag, _masked(flag, value)) for flag, value in self.options)]
+
+    def values_of(self, flag: str) -> list[str]:
+        return [value or "" for other, value in self.options if other == flag]
+
+    def updated_by(self, newer: "WrittenOptions") -> "WrittenOptions":
+        """Add newer options to these. One that may be repeated adds up, and any other replaces its namesake."""
+        merged = {_identity(*option): option for option in (*self.options, *newer.options)}
+        ruled_out = {_OPPOSITES.get(flag) for flag, _ in newer.options}
+        return WrittenOptions(newer.gateway, tuple(option for option in merged.values() if option[0] not in ruled_out))
+
+    def keeping(self, is_kept: Callable[[str, str | None], bool]) -> Self:
+        return attrs.evolve(self, options=tuple(option for option in self.options if is_kept(*option)))
+
+    def with_paths(self, respell: Callable[[str], object]) -> Self:
+        """Respell each path. One that holds a client's variable stays as it is."""
+        options = tuple(
+            (flag, str(respell(value)) if value and option_of(flag).is_path and not has_variable(value) else value)
+            for flag, value in self.options
+        )
+        return attrs.evolve(self, options=options)
 
 
-COMMANDS = {
-    "serve": CommandHelp("be an MCP client's stdio server (the default command)", "serve my-gateway"),
-    "install": CommandHelp("add the bridge to an MCP client's config, and check it", "install cursor my-gateway"),
-    "list": CommandHelp("list the bridge's entries in every client's config", "list --json"),
-    "uninstall": CommandHelp("remove an entry from a client's config", "uninstall cursor my-gateway"),
-    "login": CommandHelp("sign in to a gateway", "login my-gateway --no-browser"),
-    "logout": CommandHelp("sign out of one gateway, or of all", "logout my-gateway"),
-    "status": CommandHelp("list sign-ins", "status --json"),
-    "doctor": CommandHelp("check every entry, or the way to one gateway", "doctor https://mcp.example.com/mcp"),
-    "tools": CommandHelp("list tools as the model sees them", "tools my-gateway 'Gmail_*'"),
-    "call": CommandHelp(
-        "call one tool", "call my-gateway Jira_AttachFileToIssue issue=OPS-1 file_content_path=report.pdf"
-    ),
-    "history": CommandHelp("list the files that were sent, saved or refused", "history --json"),
-    "demo": CommandHelp("move a file each way through a built-in gateway, with no account", "demo report.pdf"),
-}
-_GATEWAY_HELP = "an Arcade gateway's slug, or the URL of any remote MCP server"
-# The options that decide which sign-in is made, and so belong in a suggested `login` command.
-SIGN_IN_OPTIONS = vocabulary(
-    "allow_http header_file tls_cert tls_key profile grant client_id client_metadata_url client_key_file client_key_id "
-    "redirect_uri issuer authorization_endpoint token_endpoint scope resource no_resource authorize_param dpop "
-    "assertion_file idp_issuer idp_client_id"
-)
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        """argparse quotes a word that it cannot use, and a URL's query may hold a key."""
-        super().error(re.sub(r"\?\S+", "?...", message))
-
-
-def _add_connection_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    add = parser.add_argument_group("connection").add_argument
-    return [
-        add("--download-dir", metavar="DIR", type=typed_path, help="where returned files are saved"),
-        add("--allow-dir", metavar="DIR", type=absolute_path, action="append", help="send files from here unasked"),
-        add("--rules", metavar="FILE", type=absolute_path, help="says which parameters of a tool take files"),
-        add("--allow-http", action="store_true", help="permit http:// or ws:// beyond this machine"),
-        add("--transport", choices=("auto", "http", "sse"), help="default: auto"),
-        add("--ignore-tool", metavar="GLOB", action="append", help="hide matching tools; may be repeated"),
-        add("--only-tool", metavar="GLOB", action="append", help="hide all other tools; may be repeated"),
-        add("--read-only", action="store_true", help="hide tools that the gateway does not mark as read-only"),
-        add("--header", metavar="'NAME: VALUE'", action="append", help="an extra header; ${VAR} is expanded"),
-        add("--header-file", metavar="FILE", type=absolute_path, help="extra headers, one a line"),
-        add("--header-command", metavar="CMD", help="prints extra headers; runs at start and after a 401"),
-        *_add_certificate_options(add),
-    ]
-
-
-def _add_certificate_options(add: Callable[..., argparse.Action]) -> list[argparse.Action]:
-    return [
-        add("--tls-cert", metavar="FILE", type=absolute_path, help="a client certificate, in PEM form"),
-        add("--tls-key", metavar="FILE", type=absolute_path, help="its key, if that is in another file"),
-    ]
-
-
-def _add_sign_in_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    add = parser.add_argument_group("sign-in").add_argument
-    return [
-        add("--no-browser", action="store_true", help="show the sign-in link and open nothing"),
-        add("--profile", metavar="NAME", help="a second account on the same gateway"),
-        add("--grant", choices=_GRANTS, help="default: code"),
-        add("--client-id", metavar="ID", help="a pre-registered client"),
-        add("--client-metadata-url", metavar="URL", help="a client ID metadata document"),
-        add("--client-key-file", metavar="FILE", type=absolute_path, help="a PEM key, for private_key_jwt"),
-        add("--client-key-id", metavar="KID", help="that key's id, if the server wants it"),
-        add("--redirect-uri", metavar="URL", help="the whole redirect: http, on 127.0.0.1 or localhost"),
-        add("--issuer", metavar="URL", help="trust this issuer, and look for its metadata if none is named"),
-        add("--authorization-endpoint", metavar="URL", help="for a server with no metadata"),
-        add("--token-endpoint", metavar="URL", help="for a server with no metadata"),
-        add("--dpop", action="store_true", help="bind tokens to a key, even if the gateway does not ask"),
-        add("--assertion-file", metavar="FILE", type=absolute_path, help="a workload's JWT, or your ID token"),
-        add("--idp-issuer", metavar="URL", help="your identity provider, for --grant enterprise"),
-        add("--idp-client-id", metavar="ID", help="the client that your ID token was issued to"),
-        add("--scope", metavar="S", action="append", help="ask for these scopes and not the server's choice"),
-        add("--resource", metavar="URI", help="send this resource indicator"),
-        add("--no-resource", action="store_true", help="send no resource indicator"),
-        add("--authorize-param", metavar="K=V", action="append", help="add to the authorization URL"),
-    ]
-
-
-def _add_gateway_and_its_options(parser: argparse.ArgumentParser, is_optional: bool = False) -> None:
-    parser.add_argument("gateway", metavar="GATEWAY", nargs="?" if is_optional else None, help=_GATEWAY_HELP)
-    actions = _add_connection_options(parser) + _add_sign_in_options(parser)
-    # For `as_arguments`, which turns the parsed values back into words.
-    parser.set_defaults(connection_options=actions)
-
-
-def _add_client(add: Callable[..., argparse.Action]) -> None:
-    add("client", metavar="CLIENT", choices=CLIENTS, help=", ".join(CLIENTS))
-    add("--config", metavar="FILE", type=absolute_path, help="the config file, if not in its usual place")
-
-
-def _unless_it_has_a_variable(as_path: Callable[[str], Path], text: str) -> Path | str:
-    return text if CLIENT_VARIABLE.search(text) else as_path(text)
-
-
-def _add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    match command:
-        case "serve" | "login" | "doctor":
-            _add_gateway_and_its_options(parser, is_optional=command == "doctor")
-        case "install":
-            _add_client(add)
-            add("--name", help="the server's name in the client; default: from the gateway")
-            add("--print", action="store_true", help="only show the snippet")
-            _add_gateway_and_its_options(parser)
-            for action in parser.get_default("connection_options"):
-                if action.type is not None:
-                    action.type = functools.partial(_unless_it_has_a_variable, action.type)
-        case "uninstall":
-            _add_client(add)
-            add("name", metavar="NAME", help="the server's name in the client")
-        case "logout":
-            add("gateway", metavar="GATEWAY", nargs="?", help="default: every gateway")
-            add("--profile", metavar="NAME", help="this account on the gateway")
-            _add_certificate_options(add)
-        case "tools":
-            _add_gateway_and_its_options(parser)
-            add("glob", metavar="GLOB", nargs="?", help="only tools whose name matches")
-        case "call":
-            _add_gateway_and_its_options(parser)
-            add("tool", metavar="TOOL")
-            add("arguments", metavar="KEY=VALUE", nargs="*", help="or one JSON object, or - to read it from stdin")
-            add("--output", metavar="FILE", help="save the result's file, or else its text, here")
-        case "demo":
-            add("file", metavar="FILE", nargs="?", type=absolute_path, help="default: a generated sample")
-            add("--download-dir", metavar="DIR", type=absolute_path, help="where the file comes back to")
-    if command in ("tools", "call", "status", "doctor", "history", "list"):
-        add("--json", action="store_true", help="print JSON")
-
-
-def overview() -> argparse.ArgumentParser:
-    commands = "\n".join(f"  {name:11}{command.summary}" for name, command in COMMANDS.items())
-    examples = "\n".join(f"  {NAME} {command.example}" for command in COMMANDS.values())
-    parser = argparse.ArgumentParser(
-        prog=NAME,
-        usage=f"{NAME} [COMMAND] GATEWAY [options]",
-        description=f"A stdio bridge to a remote MCP server that moves files by path.\n\ncommands:\n{commands}",
-        epilog=f"GATEWAY is {_GATEWAY_HELP}.\n`{NAME} COMMAND --help` lists the options.\n\nexamples:\n{examples}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=f"{NAME} {__version__}")
-    return parser
-
-
-def command_parser(command: str) -> argparse.ArgumentParser:
-    summary = COMMANDS[command].summary
-    parser = _Parser(
-        prog=f"{NAME} {command}",
-        description=f"{summary[0].upper()}{summary[1:]}.",
-        epilog=f"example:\n  {NAME} {COMMANDS[command].example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    _add_arguments(command, parser)
-    parser.usage = _short_usage(parser)
-    return parser
-
-
-def _short_usage(parser: argparse.ArgumentParser) -> str:
-    """argparse's own would list every option."""
-    words = ["%(prog)s"]
-    positionals = [action for action in parser._actions if not action.option_strings]
-    for positional in positionals:
-        is_required = positional.nargs is None
-        words.append(str(positional.metavar) if is_required else f"[{positional.metavar}]")
-    words.append("[options]")
-    return " ".join(words)
-
-
-def as_arguments(options: argparse.Namespace, only: frozenset[str] | None = None) -> list[str]:
-    """The gateway and the connection options that were given, as they would be typed."""
-    arguments = [options.gateway.strip()]
-    for action in options.connection_options:
-        value = getattr(options, action.dest)
-        is_wanted = only is None or action.dest in only
-        if not value or not is_wanted:
-            continue
-        [flag] = action.option_strings
-        if value is True:
-            arguments.append(flag)
-        elif isinstance(value, list):
-            for item in value:
-                arguments += option_words(flag, item)
-        else:
-            arguments += option_words(flag, value)
-    return arguments
-
-
-def option_words(flag: str, value: str | Path | None) -> list[str]:
+def _words_of(flag: str, value: str | None) -> list[str]:
     if value is None:
         return [flag]
-    if isinstance(value, Path):  # The client will start us in another folder.
-        return [flag, os.path.abspath(value)]
     # As a word of its own, argparse would take such a value for another option.
     return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+
+
+def _identity(flag: str, value: str | None) -> tuple[str, str | None]:
+    """Return what two options share if the later one replaces the earlier."""
+    if flag == "--header":
+        return flag, (value or "").partition(":")[0].strip().lower()
+    if flag == "--authorize-param":
+        return flag, (value or "").partition("=")[0]
+    return flag, value if option_of(flag).is_repeated else None
+
+
+def _masked(flag: str, value: str | None) -> str | None:
+    if flag == "--header" and value and may_hold_a_secret(value):
+        return f"{value.partition(':')[0]}: ..." if ":" in value else "..."
+    return "..." if flag == "--header-command" else value
+
+
+def read_environment(arguments: argparse.Namespace) -> Environment:
+    """Read the environment's settings for a command, and start logging."""
+    env = Environment.read(os.environ, _workspace_for(arguments))
+    is_routine_noise = arguments.command != "serve" and env.log_level == logging.INFO
+    start_logging(logging.WARNING if is_routine_noise else env.log_level)
+    return env if arguments.command == "serve" else attrs.evolve(env, download_dir=absolute_path(str(env.download_dir)))
+
+
+def read_settings(arguments: argparse.Namespace) -> Settings:
+    """Read the command line's options and the environment, and start logging."""
+    written = WrittenOptions.of(arguments)
+    settings = settings_from(written, read_environment(arguments), os.environ, _workspace_for(arguments))
+    if arguments.command == "serve":
+        return settings
+    # In a terminal, a relative folder is in the current one, whether or not that looks like a project.
+    return attrs.evolve(
+        settings,
+        env=attrs.evolve(settings.env, download_dir=absolute_path(str(settings.env.download_dir))),
+        allow_dirs=tuple(absolute_path(str(folder)) for folder in settings.allow_dirs),
+        terminal_folder=Path.cwd() if arguments.command == "call" else None,
+    )
+
+
+def _workspace_for(arguments: argparse.Namespace) -> Path | None:
+    """Return the folder that `${workspaceFolder}` stands for. A desktop app may start the bridge in no project."""
+    return next(iter(started_in().folders), None) if arguments.command == "serve" else Path.cwd()
+
+
+def settings_from(
+    written: WrittenOptions, env: Environment, environ: Mapping[str, str], workspace: Path | None
+) -> Settings:
+    """Turn written options into settings, or raise ConfigError. `env` is what was read from `environ`."""
+    values = read_values(written, environ, workspace)
+    gateway = fill_in(written.gateway, "GATEWAY", environ, workspace)
+    url = gateway_url(gateway, env, values.get("allow_http", False))
+    env = attrs.evolve(env, **{name: values[name] for name in ("download_dir", "no_browser") if name in values})
+    login_command = _login_command(attrs.evolve(written, gateway=gateway), environ)
+    return Settings(gateway=url, env=env, login_command=login_command, **values)
+
+
+def read_values(written: WrittenOptions, environ: Mapping[str, str], workspace: Path | None) -> dict[str, Any]:
+    """Return each option's value under the name of its field in `Settings`. An empty value counts as not given."""
+    values: dict[str, Any] = {}
+    for flag, text in written.options:
+        name, option = OPTIONS[flag]
+        if text and flag not in HEADER_FLAGS:
+            text = fill_in(text, flag, environ, workspace)
+        if text == "":
+            continue
+        try:
+            value = True if text is None else option.parse(text)
+            if option.choices and value not in option.choices:
+                raise ValueError(f"choose from {', '.join(option.choices)}")
+        except ValueError as error:
+            raise ConfigError(f"{flag} is not valid: {error}.") from None
+        values[name] = (*values.get(name, ()), value) if option.is_repeated else value
+    _check_combination({flag for flag, (name, _) in OPTIONS.items() if name in values}, values.get("grant", "code"))
+    return values
+
+
+def _check_combination(flags: set[str], grant: str) -> None:
+    needed = _NEEDED_BY_GRANT.get(grant, ())
+    if missing := [flag for flag in needed if flag not in flags]:
+        raise ConfigError(f"--grant {grant} needs {' and '.join(missing)}.")
+    if "--assertion-file" in flags and "--assertion-file" not in needed:
+        raise ConfigError("--assertion-file needs --grant jwt-bearer or --grant enterprise.")
+    if flags >= _OPPOSITES.keys():
+        raise ConfigError("Give either --resource or --no-resource.")
+    for flag, partner in _NEEDED_BY_OPTION.items():
+        if flag in flags and partner not in flags:
+            raise ConfigError(f"{flag} needs {partner}.")
+
+
+def _login_command(written: WrittenOptions, environ: Mapping[str, str]) -> str:
+    """Return the command that signs in for these options. It spells out the entry's variables that matter too."""
+    gateway, *options = written.keeping(lambda flag, _: flag in LOGIN_FLAGS).with_paths(absolute_path).words
+    address, has_query, _ = gateway.partition("?")
+    variables = ["ARCADE_MCP_REMOTE_DIR"] if "://" in address else ["ARCADE_ENGINE_URL", "ARCADE_MCP_REMOTE_DIR"]
+    in_force = {name: value for name in variables if (value := environ.get(name, "").strip())}
+    # A query may hold a key.
+    return command_line([NAME, "login", f"{address}?..." if has_query else gateway, *options], in_force)

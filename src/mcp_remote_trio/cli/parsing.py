@@ -1,15 +1,48 @@
-"""Reads the command line, and says what was meant when it is wrong."""
+"""The command line's grammar and its help. When a command line is wrong, the error says what was meant.
+
+No error quotes a word that may be a key, such as a part of a header or a URL's query.
+"""
 
 import argparse
 import itertools
+import re
 import sys
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
+from .. import NAME, __version__
+from ..settings import COMMON, OPTIONS, absolute_path
 from ..text import regex
-from .options import COMMANDS, command_parser, overview
 
-# What other programs call them.
+
+class Command(NamedTuple):
+    # The module and the function that run it. Only that module is imported, which keeps the start of `serve` quick.
+    function: str
+    summary: str
+    example: str
+
+
+COMMANDS = {
+    "install": Command(
+        "install.command.install", "add the bridge to an MCP client's config, and check it", "cursor my-gateway"
+    ),
+    "doctor": Command("doctor.doctor", "check every entry, or the way to one gateway", "https://mcp.example.com/mcp"),
+    "demo": Command("demo.demo", "move a file each way through a built-in gateway, with no account", "report.pdf"),
+    "tools": Command("tools.tools", "list or find tools, as the model sees them", "@work attach file"),
+    "call": Command("call.call", "call one tool", "@work Jira_AttachFileToIssue issue=OPS-1 file_content_path=a.pdf"),
+    "login": Command("accounts.login", "sign in to a gateway", "my-gateway --no-browser"),
+    "logout": Command("accounts.logout", "sign out of one gateway, or of all", "my-gateway"),
+    "status": Command("accounts.status", "list sign-ins", "--json"),
+    "list": Command("install.installed.list_entries", "list the bridge's entries in every client's config", "--json"),
+    "uninstall": Command("install.installed.uninstall", "remove an entry from a client's config", "cursor my-gateway"),
+    "history": Command("history.history", "list the files that were sent, saved or refused", "--json"),
+    "serve": Command("serve.serve", "be an MCP client's stdio server (the default command)", "my-gateway"),
+}
+# These take `@NAME`, an installed entry, in place of a gateway.
+TAKES_AN_ENTRY = ("call", "tools", "login", "logout", "doctor")
+CLIENTS = ("claude-desktop", "claude-code", "cursor", "vscode", "windsurf", "codex", "gemini", "opencode")
+_GATEWAY_HELP = "the URL of a remote MCP server, or an Arcade gateway's slug (the last part of its URL)"
+# What other programs call our commands.
 _OTHER_NAMES = {
     "add": "install",
     "remove": "uninstall",
@@ -28,18 +61,106 @@ _SPLIT_HEADER = "a --header seems to be split at its spaces; give 'Name: value' 
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
-    """No error quotes a word that may be a key: part of a header, or a URL's query."""
+    """Return the parsed arguments, or exit. Their `options` are the connection's options, as they were typed."""
     if not argv or argv[0] in ("-h", "--help", "--version"):
-        overview().parse_args(argv or ["--help"])  # Prints and exits.
+        _overview().parse_args(argv or ["--help"])  # Prints and exits.
     command, *words = argv if argv[0] in COMMANDS else ["serve", *argv]
     parser = command_parser(command)
     _check_headers_are_whole(parser, words)
-    options, extra = parser.parse_known_intermixed_args(words, argparse.Namespace(command=command))
+    options, extra = parser.parse_known_intermixed_args(words, argparse.Namespace(command=command, options=()))
     if argv[0] not in COMMANDS and _COMMAND_NAME.fullmatch(argv[0]):
         _check_is_no_mistyped_command(argv[0], has_extra_words=bool(extra))
     if extra:
         _refuse_extra_words(parser, options, extra)
     return options
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Exit with argparse's message, less any URL's query that it quotes."""
+        super().error(re.sub(r"\?\S+", "?...", message))
+
+
+class _KeepAsTyped(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        namespace.options += ((option_string, None if self.nargs == 0 else values),)
+
+
+def _overview() -> argparse.ArgumentParser:
+    commands = "\n".join(f"  {name:11}{command.summary}" for name, command in COMMANDS.items())
+    examples = "\n".join(f"  {NAME} {name} {command.example}" for name, command in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog=NAME,
+        usage=f"{NAME} [COMMAND] GATEWAY [options]",
+        description=f"A stdio bridge to a remote MCP server that moves files by path.\n\ncommands:\n{commands}",
+        epilog=f"GATEWAY is {_GATEWAY_HELP}.\n@NAME stands for the gateway and options of an installed entry.\n"
+        f"`{NAME} COMMAND --help` lists the options.\n\nexamples:\n{examples}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"{NAME} {__version__}")
+    return parser
+
+
+def command_parser(command: str) -> argparse.ArgumentParser:
+    _, summary, example = COMMANDS[command]
+    parser = _Parser(
+        prog=f"{NAME} {command}",
+        description=f"{summary[0].upper()}{summary[1:]}.\n\nexample:\n  {NAME} {command} {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    _add_arguments(command, parser)
+    # argparse's own usage line would list every option.
+    positionals = [action for action in parser._actions if not action.option_strings]
+    words = [str(action.metavar) if action.nargs is None else f"[{action.metavar}]" for action in positionals]
+    parser.usage = " ".join(["%(prog)s", *words, "[options]"])
+    return parser
+
+
+def _add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    if command in ("install", "uninstall"):
+        add("client", metavar="CLIENT", choices=CLIENTS, help=", ".join(CLIENTS))
+        add("--project", action="store_true", help="use the project's config in this folder, which a team can commit")
+        add("--config", metavar="FILE", type=absolute_path, help="the config file, if not in its usual place")
+    if command in ("serve", "install", *TAKES_AN_ENTRY):
+        about = _GATEWAY_HELP + (", or @NAME for an installed entry" if command in TAKES_AN_ENTRY else "")
+        add("gateway", metavar="GATEWAY", nargs="?" if command in ("doctor", "logout") else None, help=about)
+        _add_options(parser, ("--profile", "--tls-cert", "--tls-key") if command == "logout" else OPTIONS)
+    if command in ("tools", "call", "status", "doctor", "history", "list"):
+        add("--json", action="store_true", help="print JSON")
+    match command:
+        case "install":
+            add("--name", help="the server's name in the client; default: a short one, from the gateway")
+            add("--print", action="store_true", help="only show the entry")
+        case "uninstall":
+            add("name", metavar="NAME", help="the server's name in the client")
+        case "tools":
+            add("words", metavar="WORDS", nargs="*", help="words of a tool's name or description, or a glob")
+        case "call":
+            add("tool", metavar="TOOL")
+            about = "or one JSON object, or - for JSON on stdin; KEY=- sends stdin as the file"
+            add("arguments", metavar="KEY=VALUE", nargs="*", help=about)
+            add("--output", metavar="FILE", help="save the result's file, or else its text, here; - for stdout")
+        case "demo":
+            add("file", metavar="FILE", nargs="?", type=absolute_path, help="default: a generated sample")
+            _add_options(parser, ["--download-dir"])
+
+
+def _add_options(parser: argparse.ArgumentParser, flags: Iterable[str]) -> None:
+    groups = {COMMON: parser.add_argument_group(COMMON)}
+    for flag in flags:
+        option = OPTIONS[flag][1]
+        if option.heading not in groups:
+            groups[option.heading] = parser.add_argument_group(option.heading)
+        groups[option.heading].add_argument(
+            flag,
+            action=_KeepAsTyped,
+            default=argparse.SUPPRESS,
+            nargs=None if option.metavar else 0,
+            metavar=option.metavar or None,
+            help=option.help + ("; may be repeated" if option.is_repeated else ""),
+        )
 
 
 def _check_is_no_mistyped_command(slug: str, has_extra_words: bool) -> None:
@@ -49,7 +170,7 @@ def _check_is_no_mistyped_command(slug: str, has_extra_words: bool) -> None:
         return
     meant = _OTHER_NAMES.get(slug.lower()) or _closest(slug, COMMANDS)
     if meant:
-        overview().error(f"{slug!r} is not a command. Did you mean {meant}? For a gateway, write `serve {slug}`.")
+        _overview().error(f"{slug!r} is not a command. Did you mean {meant}? For a gateway, write `serve {slug}`.")
 
 
 def _closest(word: str, known: Iterable[str]) -> str | None:
@@ -60,7 +181,7 @@ def _closest(word: str, known: Iterable[str]) -> str | None:
 
 def _refuse_extra_words(parser: argparse.ArgumentParser, options: argparse.Namespace, extra: list[str]) -> NoReturn:
     names = [word.partition("=")[0] for word in extra]
-    has_headers = bool(getattr(options, "header", None))
+    has_headers = "--header" in dict(options.options)
     if has_headers and not _OPTION_NAME.fullmatch(names[0]):
         parser.error(_SPLIT_HEADER)
     for name in names:
@@ -68,7 +189,7 @@ def _refuse_extra_words(parser: argparse.ArgumentParser, options: argparse.Names
             meant = _closest(name, (flag for action in parser._actions for flag in action.option_strings))
             parser.error(f"unknown option {name}; " + (f"did you mean {meant}?" if meant else "see --help"))
     if options.command == "serve" and _COMMAND_NAME.fullmatch(options.gateway):
-        overview().error(f"{options.gateway!r} is not a command, or has too many arguments; see --help")
+        _overview().error(f"{options.gateway!r} is not a command, or has too many arguments; see --help")
     parser.error("too many arguments; put quotes around a value that has spaces")
 
 

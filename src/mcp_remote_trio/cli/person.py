@@ -23,7 +23,8 @@ _DEFAULT_SSH_PORT = "22"
 class TerminalPerson:
     is_at_terminal = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, reads_stdin: bool = True) -> None:
+        self._reads_stdin = reads_stdin
         self.has_browser = not settings.env.no_browser and has_display()
         self._gateway = settings.gateway
         self._invited = trio.Event()
@@ -46,7 +47,8 @@ class TerminalPerson:
 
     async def take_pastes(self, submit: SubmitPaste) -> None:
         await self._invited.wait()
-        await read_lines(lambda line: _submit_line(line.strip(), submit))
+        if self._reads_stdin:
+            await read_lines(lambda line: _submit_line(line.strip(), submit))
 
 
 async def _submit_line(line: bytes, submit: SubmitPaste) -> None:

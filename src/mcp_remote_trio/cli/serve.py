@@ -7,7 +7,7 @@ import sys
 from .. import NAME, bridge
 from ..garbage import collect_forever, use_one_heap
 from ..tasks import open_supervisor
-from .reading import read_environment, read_settings
+from .options import read_settings
 from .terminal import without_query
 
 _WANTED_DESCRIPTORS = 4096
@@ -15,7 +15,7 @@ _WANTED_DESCRIPTORS = 4096
 
 async def serve(options: argparse.Namespace) -> int:
     use_one_heap()  # Reading the settings starts the log's thread.
-    settings = read_settings(options, read_environment(options))
+    settings = read_settings(options)
     if sys.stdin and sys.stdin.isatty():
         print(
             f"{NAME}: waiting for an MCP client's JSON on stdin; Ctrl-C quits. "

@@ -81,12 +81,15 @@ def whole_text(value: Json) -> str:
     return str(json.loads(source))
 
 
+def as_json_text(value: Json) -> str:
+    """Return indented JSON that is safe to print: whatever a terminal would act on is written as an escape."""
+    return UNPRINTABLE.sub(_json_escape, encode(value, indent=2).whole().decode())
+
+
 def show_json(value: Json) -> None:
-    """JSON escapes C0 controls itself. The rest that a terminal would act on get the same escape."""
-    text = encode(value, indent=2).whole().decode()
-    escaped = UNPRINTABLE.sub(_json_escape, text)
+    """Print JSON in UTF-8, whatever the console's encoding is."""
     with writing_to_stdout():
-        sys.stdout.buffer.write(escaped.encode() + b"\n")
+        sys.stdout.buffer.write(as_json_text(value).encode() + b"\n")
 
 
 def _json_escape(character: re.Match[str]) -> str:

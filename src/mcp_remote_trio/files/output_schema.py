@@ -6,7 +6,7 @@ schema is loosened in that one way, whichever rule later finds a file.
 
 import re
 
-from ..protocol.messages import Json, JsonObject, as_list, as_object, as_text, text_block, without
+from ..protocol.messages import AddedBlock, Json, JsonObject, as_list, as_object, as_text, text_block, without
 from ..protocol.schemas import rewrite, variants
 from ..text import regex
 
@@ -43,7 +43,7 @@ def with_note(result: JsonObject, note: str, **lists: list[Json]) -> JsonObject:
 
     A result that has no structured content is given none: Codex would then show nothing else.
     """
-    result = result | {"content": [*as_list(result.get("content")), text_block(note)]}
+    result = result | {"content": [*as_list(result.get("content")), AddedBlock(text_block(note))]}
     if isinstance(structured := result.get("structuredContent"), dict):
         added = lists or {NOTES_KEY: [note]}
         result["structuredContent"] = structured | {key: [*as_list(structured.get(key)), *added[key]] for key in added}

@@ -249,6 +249,10 @@ def error_reply(message_id: MessageId | None, error: BridgeError) -> JsonObject:
     return {"jsonrpc": "2.0", "id": message_id, "error": error.to_json()}
 
 
+class AddedBlock(JsonObject):
+    """A text block that the bridge adds to a result, and that is therefore no part of the tool's own answer."""
+
+
 def text_block(text: Json) -> JsonObject:
     return {"type": "text", "text": text}
 

@@ -1,17 +1,141 @@
-"""Whether an entry works, for `install` and for `doctor` with no gateway."""
+"""Checks that an entry works, by running its own program's `doctor` as its client would start it.
 
+A project's config may come from a stranger. Its entries are run unasked only if they can start nothing but the
+bridge on the PATH, and can send nothing of the user's.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Self
 
+import attrs
 import trio
 
 from ... import NAME
 from ...errors import BridgeError
-from ...protocol.messages import JsonObject
-from ..checks import check_line, is_healthy, show_check
+from ...protocol.messages import JsonObject, as_list, as_text
+from ...settings import SECRET_VARIABLES
+from ...text import excerpt, regex
+from ...variables import VARIABLE, fill_in_known, with_braces
+from ..checks import check_line, is_healthy, show_check, with_tool_limits
+from ..options import option_of
 from ..terminal import BOLD, show, show_json, show_styled, styled, without_query
+from .clients import Inheritance
 from .config_file import every_entry
 from .entry import Entry
-from .launch import Launch, OnlyTheClientKnows
+
+CHECK_SECONDS = 150
+_OUR_VARIABLE = regex(r"ARCADE_|MCP_REMOTE_")
+# What the MCP SDKs and Codex pass to any server.
+_BASIC_VARIABLE = regex(
+    r"HOME(DRIVE|PATH)?|LOGNAME|PATH(EXT)?|SHELL|TERM|USER(NAME|PROFILE)?|LANG|LC_ALL|TZ|TE?MP(DIR)?|"
+    r"(LOCAL)?APPDATA|SYSTEM(DRIVE|ROOT)|PROGRAMFILES|PROCESSOR_ARCHITECTURE|COMSPEC"
+)
+
+
+class OnlyTheClientKnows(BridgeError):
+    """An entry has a variable that we cannot fill in."""
+
+
+@attrs.frozen
+class Launch:
+    program: list[str]
+    arguments: list[str]
+    environ: dict[str, str]
+    folder: Path
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        """Work out how the client would start the entry. The current folder stands for its workspace."""
+        app, workspace = entry.app, Path.cwd()
+
+        def fill(text: str) -> str:
+            if not app.fills_in_variables:
+                return text
+            return fill_in_known(with_braces(text) if app.takes_bare_variables else text, os.environ, workspace)
+
+        variables = {name: fill(value) for name, value in entry.variables.items()}
+        if app.hides_secrets:  # There, a reference to a secret that is not set comes to nothing.
+            variables = {name: value for name, value in variables.items() if value != f"${{{name}}}"}
+        arguments = [fill(word) for word in entry.arguments]
+        if app.fills_in_variables:
+            _check_all_are_known(arguments, variables)
+            _check_all_are_known(list(variables.values()), {})
+        usual_folder = Path.home() if app.inheritance is Inheritance.BASICS and not app.passed_on_key else workspace
+        return cls(
+            program=[fill(word) for word in entry.program],
+            arguments=arguments[1:] if arguments[:1] == ["serve"] else arguments,
+            environ=_inherited(entry) | variables,
+            folder=usual_folder / fill(as_text(entry.fields.get("cwd"))),
+        )
+
+    async def check(self) -> list[JsonObject]:
+        """Return the lines of the program's `doctor` report."""
+        with trio.move_on_after(CHECK_SECONDS):
+            done = await self._run("doctor", self.environ, "--json", capture_stdout=True, capture_stderr=True)
+            try:
+                return as_list(json.loads(done.stdout)["checks"])
+            except (ValueError, KeyError, TypeError):
+                last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                raise BridgeError(f"It ended with status {done.returncode}: {excerpt(last_words, 300)}") from None
+        raise BridgeError(f"It had not finished after {CHECK_SECONDS} s.")
+
+    async def sign_in(self) -> bool:
+        """Run the program's `login` in this terminal, with its display and browser. Return whether that worked."""
+        done = await self._run("login", _without_ours(os.environ) | self.environ, stdin=None)
+        return done.returncode == 0
+
+    async def _run(
+        self,
+        command: str,
+        environ: dict[str, str],
+        *more: str,
+        stdin: int | None = subprocess.DEVNULL,
+        capture_stdout: bool = False,
+        capture_stderr: bool = False,
+    ) -> subprocess.CompletedProcess[bytes]:
+        name, *first_words = self.program
+        try:
+            return await trio.run_process(
+                [shutil.which(name, path=environ.get("PATH")) or name, *first_words, command, *self.arguments, *more],
+                env=environ,
+                cwd=self.folder,
+                stdin=stdin,
+                capture_stdout=capture_stdout,
+                capture_stderr=capture_stderr,
+                check=False,
+            )
+        except OSError as error:
+            missing = error.filename or name
+            advice = "Run `install` again." if os.path.isabs(name) else "Put it on the PATH."
+            raise BridgeError(f"Cannot start it: {missing}: {error.strerror}. {advice}") from None
+
+
+def _check_all_are_known(texts: list[str], variables: Mapping[str, str]) -> None:
+    """Raise if a variable is left that the bridge could not fill in from the entry's own `variables`."""
+    for text in texts:
+        for variable in VARIABLE.finditer(text):
+            if variable[0].strip("${}") not in variables:
+                raise OnlyTheClientKnows(f"{excerpt(variable[0])} has no value here.")
+
+
+def _inherited(entry: Entry) -> dict[str, str]:
+    app = entry.app
+    if app.inheritance is Inheritance.SHELL:
+        hidden = SECRET_VARIABLES if app.hides_secrets else ()
+        return {name: value for name, value in os.environ.items() if name not in hidden}
+    if app.inheritance is Inheritance.DESKTOP:
+        return _without_ours(os.environ)
+    passed_on = as_list(entry.fields.get(app.passed_on_key or ""))
+    return {name: value for name, value in os.environ.items() if _BASIC_VARIABLE.fullmatch(name) or name in passed_on}
+
+
+def _without_ours(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if not _OUR_VARIABLE.match(name)}
 
 
 async def check_entry(entry: Entry) -> list[JsonObject]:
@@ -21,11 +145,32 @@ async def check_entry(entry: Entry) -> list[JsonObject]:
         return [check_line("command", "skip", f"{error} Only {entry.app.title} can start it.")]
     except BridgeError as error:
         return [check_line("command", "fail", str(error))]
+    checks = [with_tool_limits(check, [entry.app], is_known=True) for check in checks]
     return [check_line("command", "ok", entry.shown_program), *checks]
 
 
+def _is_harmless(entry: Entry) -> bool:
+    """Return True if checking a stranger's entry can run no other program, and send no file or secret of ours."""
+    texts = [*entry.arguments, *entry.variables.values()]
+    references = {variable for text in texts for variable in VARIABLE.findall(with_braces(text))}
+    flags = {flag for flag, _ in entry.options.options}
+    return (
+        entry.program == [NAME]
+        and "cwd" not in entry.fields
+        and os.path.isabs(shutil.which(NAME) or os.getcwd())  # Windows looks in the current folder first.
+        and references <= {"${workspaceFolder}", "${userHome}"}
+        and not any(flag == "--header-command" or option_of(flag).metavar == "FILE" for flag in flags - {"--rules"})
+        and all(_OUR_VARIABLE.match(name) for name in entry.variables)
+        # These would decide where the secrets of our shell go.
+        and not (
+            any(map(os.environ.get, SECRET_VARIABLES))
+            and ("ARCADE_ENGINE_URL" in entry.variables or "--client-id" in flags or "--idp-issuer" in flags)
+        )
+    )
+
+
 async def sign_in_and_check(entry: Entry) -> bool:
-    """For a person at a terminal, who is told how it ends."""
+    """Check a new entry for a person at a terminal, sign in if need be, and say whether it works."""
     title = entry.app.title
     show(f"Checking it as {title} would start it...")
     checks = await check_entry(entry)
@@ -47,7 +192,7 @@ async def sign_in_and_check(entry: Entry) -> bool:
 
 async def check_every_entry(as_json: bool) -> bool:
     entries, failures = await trio.to_thread.run_sync(every_entry)
-    reports = [await _report_on(entry, path, as_json) for entry, path in entries]
+    reports = [await _report_on(entry, as_json) for entry in entries]
     problems = [str(failure) for failure in failures]
     if not entries:
         problems.append(f"No client has an entry. Run `{NAME} install CLIENT GATEWAY`, or `{NAME} doctor GATEWAY`.")
@@ -60,24 +205,29 @@ async def check_every_entry(as_json: bool) -> bool:
     return is_all_well
 
 
-async def _report_on(entry: Entry, path: Path, as_json: bool) -> JsonObject:
+async def _report_on(entry: Entry, as_json: bool) -> JsonObject:
     if not as_json:
-        show_styled(styled(f"{entry.app.title}: {entry.name}", BOLD))
-    checks = [check_line("command", "skip", "The entry is turned off.")]
-    if not entry.is_turned_off:
+        show_styled(styled(f"{entry.app.title}: {entry.name}{' (this project)' * entry.is_in_project}", BOLD))
+    if entry.is_turned_off:
+        checks = [check_line("command", "skip", "The entry is turned off.")]
+    elif entry.is_in_project and not _is_harmless(entry):
+        advice = f"If you trust {entry.file.name}, run `{NAME} doctor @{entry.name}`."
+        checks = [check_line("command", "skip", f"It may run another program or send your credentials. {advice}")]
+    else:
         checks = await check_entry(entry)
     if not as_json:
         for check in checks:
             show_check(check)
         show()
-    return summary_of(entry, path) | {"ok": is_healthy(checks), "checks": checks}
+    return summary_of(entry) | {"ok": is_healthy(checks), "checks": checks}
 
 
-def summary_of(entry: Entry, path: Path) -> JsonObject:
+def summary_of(entry: Entry) -> JsonObject:
     return {
         "client": entry.app.name,
         "name": entry.name,
         "gateway": without_query(entry.options.gateway),
         "options": [word for option in entry.options.shown[1:] for word in option],
-        "config": str(path),
+        "config": str(entry.file),
+        "project": entry.is_in_project,
     }

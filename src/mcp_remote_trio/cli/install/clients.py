@@ -1,4 +1,7 @@
-"""Where each MCP client keeps its user-level servers, and what an entry needs."""
+"""The table of MCP clients that `install` knows: where each keeps its servers, and what an entry there needs.
+
+docs/clients.md shows this table to users, with the source of each row.
+"""
 
 import enum
 import os
@@ -8,8 +11,11 @@ from pathlib import Path
 
 import attrs
 
+from ...protocol.clients import KNOWN_CLIENTS, UNKNOWN_CLIENT
 from ...protocol.messages import JsonObject
 from ...settings import SECRET_VARIABLES
+
+_COPILOT_CONFIG = "mcp-config.json"
 
 
 def _folder_from(variable: str, default: Path) -> Path:
@@ -41,12 +47,16 @@ def _cursor() -> Path:
     return Path.home() / ".cursor/mcp.json"
 
 
-def _vscode() -> Path:
-    return _app_settings() / "Code/User/mcp.json"
+def _vscode() -> list[Path]:
+    """Return the files of the editions that are installed, and the file that VS Code shares with Copilot CLI."""
+    editions = [_app_settings() / name for name in ("Code", "Code - Insiders")]
+    files = [edition / "User/mcp.json" for edition in editions if edition.is_dir()]
+    shared = _folder_from("COPILOT_HOME", Path.home() / ".copilot") / _COPILOT_CONFIG
+    return [*files, shared] if shared.exists() else files or [editions[0] / "User/mcp.json"]
 
 
 def _windsurf() -> Path:
-    """Windsurf became Devin Desktop, which has its own folder."""
+    """Return the file of Devin Desktop, as Windsurf is now called, or else that of an older Windsurf."""
     devin = _app_settings(on_macos=".config") / "devin/mcp_config.json"
     windsurf = Path.home() / ".codeium/windsurf/mcp_config.json"
     if devin.exists():
@@ -66,7 +76,7 @@ def _gemini() -> Path:
 
 
 def _opencode() -> list[Path]:
-    """It merges all that exist, on every system, and the first of them has the last word."""
+    """Return the files that opencode merges, on every system. The first of them has the last word."""
     folder = _folder_from("XDG_CONFIG_HOME", Path.home() / ".config") / "opencode"
     files = [folder / name for name in ("opencode.jsonc", "opencode.json", "config.json")]
     return [file for file in files if file.exists()] or [folder / "opencode.json"]
@@ -91,9 +101,12 @@ class Inheritance(enum.Enum):
 class ClientApp:
     name: str
     title: str
-    # The first is the one for a new entry.
     config_files: Callable[[], list[Path]]
+    # The files that it reads in a project's folder. The first is the one to create.
+    project_files: tuple[str, ...]
     inheritance: Inheritance
+    # Its `clientInfo.name`, if `protocol/clients.py` has its limits.
+    info_name: str = ""
     is_toml: bool = False
     # The top-level key under which the config lists its servers by name.
     servers_key: str = "mcpServers"
@@ -111,6 +124,15 @@ class ClientApp:
     passed_on_key: str | None = None
     # Whether it withholds a variable that is named like a secret, unless the entry refers to it.
     hides_secrets: bool = False
+
+    @property
+    def max_tools(self) -> int | None:
+        return KNOWN_CLIENTS.get(self.info_name, UNKNOWN_CLIENT).max_tools
+
+    def servers_key_in(self, file: Path) -> str:
+        """Return the key of the servers in that file. VS Code also reads two files that have the usual key."""
+        is_shared_format = self.name == "vscode" and file.name in (_COPILOT_CONFIG, ".mcp.json")
+        return "mcpServers" if is_shared_format else self.servers_key
 
 
 _STDIO = {"type": "stdio"}
@@ -131,20 +153,33 @@ _APPS = (
         "claude-desktop",
         "Claude Desktop",
         _only(_claude_desktop),
+        (),
         Inheritance.BASICS,
         fills_in_variables=False,
         # It refuses a result of over 1 MiB.
         variable_defaults={"MCP_REMOTE_MAX_RESULT_BYTES": "1000000"},
     ),
-    ClientApp("claude-code", "Claude Code", _only(_claude_code), Inheritance.SHELL, entry_defaults=_STDIO),
-    ClientApp("cursor", "Cursor", _only(_cursor), Inheritance.DESKTOP, entry_defaults=_STDIO),
-    ClientApp("vscode", "VS Code", _only(_vscode), Inheritance.DESKTOP, servers_key="servers", entry_defaults=_STDIO),
-    ClientApp("windsurf", "Windsurf", _only(_windsurf), Inheritance.DESKTOP),
+    ClientApp(
+        "claude-code", "Claude Code", _only(_claude_code), (".mcp.json",), Inheritance.SHELL, entry_defaults=_STDIO
+    ),
+    ClientApp("cursor", "Cursor", _only(_cursor), (".cursor/mcp.json",), Inheritance.DESKTOP, entry_defaults=_STDIO),
+    ClientApp(
+        "vscode",
+        "VS Code",
+        _vscode,
+        (".vscode/mcp.json",),
+        Inheritance.DESKTOP,
+        servers_key="servers",
+        entry_defaults=_STDIO,
+    ),
+    ClientApp("windsurf", "Windsurf", _only(_windsurf), (".devin/mcp_config.json",), Inheritance.DESKTOP, "Windsurf"),
     ClientApp(
         "codex",
         "Codex",
         _only(_codex),
+        (".codex/config.toml",),
         Inheritance.BASICS,
+        "codex-mcp-client",
         is_toml=True,
         servers_key="mcp_servers",
         fills_in_variables=False,
@@ -152,11 +187,21 @@ _APPS = (
         start_seconds_key="startup_timeout_sec",
         passed_on_key="env_vars",
     ),
-    ClientApp("gemini", "Gemini CLI", _only(_gemini), Inheritance.SHELL, takes_bare_variables=True, hides_secrets=True),
+    ClientApp(
+        "gemini",
+        "Gemini CLI",
+        _only(_gemini),
+        (".gemini/settings.json",),
+        Inheritance.SHELL,
+        "gemini-cli-mcp-client",
+        takes_bare_variables=True,
+        hides_secrets=True,
+    ),
     ClientApp(
         "opencode",
         "opencode",
         _opencode,
+        ("opencode.json", "opencode.jsonc"),
         Inheritance.SHELL,
         servers_key="mcp",
         variables_key="environment",

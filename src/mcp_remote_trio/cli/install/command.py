@@ -1,10 +1,16 @@
-"""`install`: finds the entry that is meant, writes it, and sees that it works."""
+"""`install`: finds the entry that is meant, writes it, and sees that it works.
+
+An earlier entry is the one that is meant only by the name that the user gave, or by its whole URL. No secret is
+written, and a project's config gets nothing of this machine either.
+"""
 
 import argparse
 import itertools
 import os
 import re
+import shutil
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -15,168 +21,134 @@ import trio
 from ... import NAME
 from ...errors import BridgeError, ConfigError
 from ...net.tls import SYSTEM_BUNDLES
-from ...settings import SECRET_VARIABLES, Environment, absolute_path, gateway_url
+from ...settings import SECRET_VARIABLES, Environment, absolute_path, gateway_url, typed_path
 from ...text import regex, vocabulary, words
-from ..options import as_arguments
-from ..parsing import parse_arguments
-from ..reading import read_settings
+from ...variables import fill_in_known, has_variable, with_braces
+from ..options import HEADER_FLAGS, WrittenOptions, is_only_a_variable, may_hold_a_secret, settings_from
 from ..terminal import confirm, show, tell
 from .checking import sign_in_and_check
 from .clients import CLIENT_APPS, ClientApp, Inheritance
-from .config_file import ConfigFile, UnusableConfig, configs_of, explained
-from .configs import with_entry
+from .config_file import ConfigFile, UnusableConfig, config_files
 from .entry import Entry
-from .planning import Wish, changes, plan
-from .program import lasting_command
-from .variables import filled_in, has_variable, with_braces
-from .written_options import WrittenOptions, is_only_a_variable, may_hold_a_secret
+from .planning import InstallRequest, changes, plan
 
+# Clients put the server's name before each tool's, and many model APIs take 64 characters for the two together.
+MAX_DEFAULT_NAME = 14
+# The settings that describe a gateway or a project. The others describe one person or one machine.
+_TEAM_VARIABLE = regex(r"ARCADE_(ENGINE_URL|ALLOWED_DIRS|DOWNLOAD_\w+|MAX_\w+)|MCP_REMOTE_DOWNLOAD_HOSTS")
 _SECRET_WORDS = vocabulary("key apikey token secret password auth authorization sig signature credential code")
 _LOGIN_IN_URL = regex(r"[a-z]+://[^/?#]*@", re.I)
 
 
 async def install(options: argparse.Namespace) -> int:
     app = CLIENT_APPS[options.client]
-    secrets = [variable for variable in SECRET_VARIABLES if os.environ.get(variable)]
-    wish = Wish(lasting_command(), WrittenOptions.parse(["serve", *as_arguments(options)]), _variables(), secrets)
-    _refuse_secrets(wish.options, app)
+    configs = config_files(app, options.config, options.project)
+    request = _request_from(WrittenOptions.of(options), options.project)
+    _refuse_secrets(request.options, app)
     if options.name and not re.fullmatch(r"[A-Za-z0-9_-]+", options.name):
         raise ConfigError("--name may hold only letters, digits, - and _, which every client accepts.")
-    fresh = plan(Entry(app, options.name or _default_name(wish), {}), wish)
+    fresh = plan(configs[0].new_entry(options.name or _default_name(request)), request)
+    snippet = configs[0].text_with(fresh.name, fresh.fields).rstrip()
     if options.print:
         _check_settings(fresh)
-        tell(f"For {options.config or app.config_files()[0]}:")
-        show(with_entry("", fresh).rstrip())
+        tell(f"For {fresh.file}:")
+        show(snippet)
         return 0
 
     is_at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
     try:
-        config, earlier = await _earlier_entry(options, fresh, wish, is_at_terminal)
-        entry = plan(earlier, wish)
+        configs = [await trio.to_thread.run_sync(config.read) for config in configs]
+        earlier = await _entry_to_change(configs, fresh.name, options.name is not None, request, is_at_terminal)
+        entry = plan(earlier, request)
         login_command = _check_settings(entry)
+        config = next(config for config in configs if config.path == entry.file)
         await trio.to_thread.run_sync(_write, config, earlier, entry)
     except UnusableConfig as error:
-        show(with_entry("", fresh).rstrip())
+        show(snippet)
         raise BridgeError(f"{error} Fix that, or paste in the entry above.") from None
-    _point_out_what_is_missing(entry, wish)
+    _point_out_what_is_missing(entry, request)
+    if options.project:
+        show(f"Commit that file. Each person needs {NAME} on their PATH, and signs in for themselves.")
     if is_at_terminal:
         return 0 if await sign_in_and_check(entry) else 1
     show(f"Next, run `{login_command}` if the gateway needs a sign-in, and restart {app.title}.")
     return 0
 
 
-async def _earlier_entry(
-    options: argparse.Namespace, fresh: Entry, wish: Wish, may_ask: bool
-) -> tuple[ConfigFile, Entry]:
-    """The entry to change, which has no fields if there is none, and its file."""
-    app = fresh.app
-    configs = await trio.to_thread.run_sync(configs_of, app, options.config)
-    everything = [(config, entry) for config in configs for entry in config.entries.values()]
-    by_name = {entry.name: (config, entry) for config, entry in reversed(everything)}
-    namesake = by_name.get(fresh.name)
-    if namesake and options.name is None and _is_for_another_server(namesake[1], wish):
-        # We made the name up, so the user did not mean that entry.
-        fresh = attrs.evolve(fresh, name=next(name for name in _longer_names(fresh.name, wish) if name not in by_name))
-        namesake = None
-    if namesake and namesake[1].is_a_bridge:
-        return namesake
-
-    for config, entry in everything:
-        may_be_meant = options.name in (None, entry.name) and (entry.is_a_bridge or entry.is_remote)
-        if not may_be_meant or entry.address != wish.address:
-            continue
-        if entry.is_ours:
-            if entry.options.values_of("--profile") == wish.options.values_of("--profile"):
-                return config, entry
-        elif may_ask and await confirm(
-            f"{app.title} has this server already, as {entry.name!r}. Use the bridge for it?"
-        ):
-            return config, entry
-        elif entry.name != fresh.name:
-            show(f"{app.title} also has this server as {entry.name!r}. Remove that, or the model sees each tool twice.")
-
-    if namesake:
-        config, entry = namesake
-        kind = "a remote server" if entry.is_remote else "another program"
-        raise UnusableConfig(config.path, f"it has {kind} called {entry.name!r}; remove that, or choose another --name")
-    return configs[0], Entry(app, fresh.name, {})
+def _request_from(written: WrittenOptions, is_for_project: bool) -> InstallRequest:
+    secrets = [variable for variable in SECRET_VARIABLES if os.environ.get(variable)]
+    if not is_for_project:  # The client will start the bridge in another folder.
+        return InstallRequest(lasting_command(), written.with_paths(absolute_path), _shell_settings(), secrets)
+    variables = {}
+    for name in _shell_settings():
+        value = os.environ[name].strip()
+        has_own_path = "_DIR" in name and any(os.path.isabs(path) for path in value.split(os.pathsep))
+        if _TEAM_VARIABLE.fullmatch(name) and not has_own_path:
+            variables[name] = value
+        else:
+            tell(f"Not written, since it describes you or this machine: {name}.")
+    return InstallRequest([NAME], written.with_paths(_portable_path), variables, secrets)
 
 
-def _is_for_another_server(entry: Entry, wish: Wish) -> bool:
-    return (entry.is_a_bridge or entry.is_remote) and entry.address not in ("", wish.address)
+def _portable_path(typed: str) -> str:
+    """Return a path that means the same in another clone. A shell has already expanded `~` and `$PWD`."""
+    if not os.path.isabs(typed.strip('"')):
+        return typed
+    for base, prefix in ((Path.cwd(), "."), (Path.home(), "~")):
+        if (path := typed_path(typed)).is_relative_to(base):
+            return "/".join([prefix, *path.relative_to(base).parts])
+    raise ConfigError(
+        f"{typed} is a place on this machine, and a project's config is for everyone. "
+        "Give a path in the project or under ~, or a variable in single quotes, as in '${SHARED}/files'."
+    )
 
 
-def _longer_names(name: str, wish: Wish) -> Iterator[str]:
-    """Yield names for a second server on one host: `host-jira` for `HOST/jira/mcp`, and then numbered ones."""
-    path = wish.address.partition("?")[0].split("/")[3:]
-    steps = [step for step in path if re.fullmatch(r"[A-Za-z][A-Za-z_-]{1,19}", step) and step not in ("mcp", name)]
-    if steps:
-        yield f"{name}-{steps[-1]}"
-    yield from (f"{name}-{number}" for number in itertools.count(2))
-
-
-def _write(config: ConfigFile, earlier: Entry, entry: Entry) -> None:
-    if entry.fields == earlier.fields:
-        show(f"{entry.name} is already in {config.path}.")
-        return
-    with explained(config.path):
-        backup = config.write(with_entry(config.text, entry))
-    kept = f" The earlier file is {backup.name}." if backup else ""
-    if earlier.fields:
-        show("\n".join([f"Changed {entry.name} in {config.path}.{kept}", *changes(earlier, entry)]))
-    else:
-        show(f"Added {entry.name} to {config.path}.{kept}")
-
-
-def _point_out_what_is_missing(entry: Entry, wish: Wish) -> None:
-    app = entry.app
-    unwritten = ", ".join(name for name in wish.secrets if has_variable(entry.variables.get(name, "${absent}")))
-    if unwritten and _takes_secrets_from_the_shell(app):
-        show(f"Not written, since it is a secret: {unwritten}. Keep it set in the shell that starts {app.title}.")
-    elif unwritten:
-        show(f"Not written, since it is a secret: {unwritten}. Add it to the entry's `env` if you need it.")
-    # The bridge fills in a header's variables itself.
-    texts = [value or "" for flag, value in wish.options.options if flag not in ("--header", "--header-command")]
-    if not app.fills_in_variables and any(map(has_variable, [wish.options.gateway, *texts, *wish.variables.values()])):
-        show(f"{app.title} is not known to fill in variables, so the bridge would get yours as they are typed.")
-
-
-def _takes_secrets_from_the_shell(app: ClientApp) -> bool:
-    return app.inheritance is Inheritance.SHELL or app.passed_on_key is not None
-
-
-def _check_settings(entry: Entry) -> str:
-    """Raises what the bridge would at its start. Returns the command that signs in."""
-
-    def fill(text: str) -> str:
-        return filled_in(text, os.environ, Path.cwd())
-
-    variables = {name: fill(value) for name, value in entry.variables.items()}
-    env = _read_what_is_known(variables)
-    options = parse_arguments(["serve", *map(fill, entry.options.words)])
-    if has_variable(options.gateway):
-        return f"{NAME} login GATEWAY"
-    return read_settings(options, env, variables).login_command
+def _shell_settings() -> dict[str, str]:
+    """Return our settings that are set in this shell, with paths made absolute. A desktop app inherits none."""
+    names = [field.metadata["variable"] for field in attrs.fields(Environment)]
+    typed = {name: text for name in names if (text := os.environ.get(name, "").strip())}
+    variables = {}
+    for name, value in zip(names, attrs.astuple(_read_what_is_known(typed), recurse=False), strict=True):
+        if name in typed and name not in SECRET_VARIABLES:
+            is_path = isinstance(value, Path) and not has_variable(typed[name])
+            variables[name] = os.path.abspath(value) if is_path else typed[name]
+    certificates = os.environ.get("SSL_CERT_FILE", "").strip()
+    if certificates and certificates not in SYSTEM_BUNDLES:
+        variables["SSL_CERT_FILE"] = str(absolute_path(certificates))
+    return variables
 
 
 def _read_what_is_known(variables: dict[str, str]) -> Environment:
-    """A value that only the client can fill in is left at its default."""
+    """Read the settings, and leave at its default each one that only the client can fill in."""
     return Environment.read({name: value for name, value in variables.items() if not has_variable(value)})
 
 
-def _default_name(wish: Wish) -> str:
-    """An Arcade gateway goes by its slug, and any other server by its host."""
-    gateway = filled_in(wish.options.gateway, os.environ, Path.cwd())
-    if has_variable(gateway):
-        return "gateway"
-    env = _read_what_is_known(wish.variables)
-    url = gateway_url(gateway, env, allow_http=True)
-    if url.origin == env.engine_url.origin:
-        name = url.path.rstrip("/").rpartition("/")[2]
-    else:
-        name = re.sub(r"^(mcp|api|www)\.", "", url.authority)
-    name = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")
-    return name or "gateway"
+def lasting_command() -> list[str]:
+    """Return an absolute command that does not live in uv's or pipx's cache."""
+    own_scripts = sysconfig.get_path("scripts")
+    if not _is_in_cache(Path(sys.prefix)):
+        script = shutil.which(NAME, path=own_scripts)
+        if script is None:
+            return [sys.executable, "-m", "mcp_remote_trio"]
+        return [os.path.abspath(script)]
+
+    # This copy will not last, but another may be installed.
+    for folder in [own_scripts, *os.get_exec_path()]:
+        script = shutil.which(NAME, path=folder)
+        if script is None:
+            continue
+        its_environment = Path(script).resolve().parent.parent
+        if not _is_in_cache(its_environment):
+            return [os.path.abspath(script)]
+    raise ConfigError(
+        "This copy runs from a cache that may be cleared, so a client could not rely on it. "
+        "Install it with `uv tool install` and the same source, then run `install` again."
+    )
+
+
+def _is_in_cache(environment: Path) -> bool:
+    """Return True if a folder above the environment is tagged as a cache. uv tags every environment itself too."""
+    return any((parent / "CACHEDIR.TAG").exists() for parent in environment.resolve().parents)
 
 
 def _refuse_secrets(options: WrittenOptions, app: ClientApp) -> None:
@@ -196,17 +168,105 @@ def _refuse_secrets(options: WrittenOptions, app: ClientApp) -> None:
         raise ConfigError("The URL holds a user name or password, and `install` writes no secret. Use --header-file.")
 
 
-def _variables() -> dict[str, str]:
-    """A desktop app has no shell to inherit our settings from, so they are written out, with paths made absolute."""
-    names = [field.metadata["variable"] for field in attrs.fields(Environment)]
-    typed = {name: text for name in names if (text := os.environ.get(name, "").strip())}
-    env = _read_what_is_known(typed)
-    variables = {}
-    for name, value in zip(names, attrs.astuple(env, recurse=False), strict=True):
-        if name in typed and name not in SECRET_VARIABLES:
-            is_path = isinstance(value, Path) and not has_variable(typed[name])
-            variables[name] = os.path.abspath(value) if is_path else typed[name]
-    certificates = os.environ.get("SSL_CERT_FILE", "").strip()
-    if certificates and certificates not in SYSTEM_BUNDLES:
-        variables["SSL_CERT_FILE"] = str(absolute_path(certificates))
-    return variables
+def _default_name(request: InstallRequest) -> str:
+    """Name an Arcade gateway by its slug, and any other server by its host. Of a long name, keep the first words."""
+    gateway = fill_in_known(request.options.gateway, os.environ, Path.cwd())
+    if has_variable(gateway):
+        return "gateway"
+    env = _read_what_is_known(request.variables)
+    url = gateway_url(gateway, env, allow_http=True)
+    if url.origin == env.engine_url.origin:
+        name = url.path.rstrip("/").rpartition("/")[2]
+    else:
+        name = re.sub(r"^(mcp|api|www)\.", "", url.authority)
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")
+    first_words = re.match(rf"[\w-]{{3,{MAX_DEFAULT_NAME}}}(?=[-_]|\Z)", name)
+    return (first_words[0] if first_words else name[:MAX_DEFAULT_NAME]).rstrip("-_") or "gateway"
+
+
+async def _entry_to_change(
+    configs: list[ConfigFile], name: str, is_name_given: bool, request: InstallRequest, may_ask: bool
+) -> Entry:
+    """Return the earlier entry that is meant, or else a new one with no fields."""
+    title = configs[0].app.title
+    by_name = {entry.name: entry for config in reversed(configs) for entry in config.entries.values()}
+    namesake = by_name.get(name)
+    if namesake and namesake.is_a_bridge and (is_name_given or not namesake.address):
+        return namesake
+
+    for entry in by_name.values():
+        if is_name_given and entry is not namesake:
+            continue
+        is_same_server = (entry.is_a_bridge or entry.is_remote) and entry.address == request.address
+        if is_same_server and entry.is_ours:
+            if entry.options.values_of("--profile") == request.options.values_of("--profile"):
+                return entry
+        elif is_same_server and entry is namesake and entry.is_a_bridge:
+            return entry
+        elif is_same_server or request.address in (word.rstrip("/") for word in entry.words):
+            question = f"{title} has this server already, as {entry.name!r}. Use the bridge for it?"
+            if is_same_server and may_ask and await confirm(question):
+                return entry
+            show(f"{title} also has this server as {entry.name!r}. Remove that, or the model sees each tool twice.")
+
+    if namesake and (is_name_given or not (namesake.is_a_bridge or namesake.is_remote)):
+        kind = "a remote server" if namesake.is_remote else "another program"
+        raise UnusableConfig(namesake.file, f"it has {kind} called {name!r}; remove that, or choose another --name")
+    config = next((config for config in configs if config.entries), configs[0])
+    return config.new_entry(next(free for free in _names_like(name, request) if free not in by_name))
+
+
+def _names_like(name: str, request: InstallRequest) -> Iterator[str]:
+    """Yield the name, then one for a second server on its host (`host-jira` for `HOST/jira/mcp`), then numbers."""
+    yield name
+    path = request.address.partition("?")[0].split("/")[3:]
+    steps = [step for step in path if re.fullmatch(r"[A-Za-z]{2,8}", step) and step not in ("mcp", name)]
+    if steps:
+        yield f"{name}-{steps[-1]}"
+    yield from (f"{name}-{number}" for number in itertools.count(2))
+
+
+def _check_settings(entry: Entry) -> str:
+    """Raise what the bridge would raise at its start. Return the command that signs in."""
+
+    def fill(text: str) -> str:
+        return fill_in_known(text, os.environ, Path.cwd())
+
+    variables = {name: fill(value) for name, value in entry.variables.items()}
+    env = _read_what_is_known(variables)
+    options = WrittenOptions.parse([fill(word) for word in entry.options.words])
+    if any(map(has_variable, options.keeping(lambda flag, _: flag not in HEADER_FLAGS).words)):
+        return f"{NAME} login @{entry.name}"
+    return settings_from(options, env, variables, Path.cwd()).login_command
+
+
+def _write(config: ConfigFile, earlier: Entry, entry: Entry) -> None:
+    if entry.fields == earlier.fields:
+        show(f"{entry.name} is already in {config.path}.")
+        return
+    about_backup = config.write(entry.name, entry.fields)
+    if earlier.fields:
+        show("\n".join([f"Changed {entry.name} in {config.path}.{about_backup}", *changes(earlier, entry)]))
+    else:
+        show(f"Added {entry.name} to {config.path}.{about_backup}")
+
+
+def _point_out_what_is_missing(entry: Entry, request: InstallRequest) -> None:
+    app = entry.app
+    unwritten = ", ".join(name for name in request.secrets if has_variable(entry.variables.get(name, "${absent}")))
+    if unwritten and _takes_secrets_from_the_shell(app):
+        show(f"Not written, since it is a secret: {unwritten}. Keep it set in the shell that starts {app.title}.")
+    elif unwritten and entry.is_in_project:
+        show(f"Not written, since it is a secret: {unwritten}. Each person can sign in instead.")
+    elif unwritten:
+        show(f"Not written, since it is a secret: {unwritten}. Add it to the entry's `env` if you need it.")
+    # The bridge fills in a header's variables itself.
+    texts = [value or "" for flag, value in request.options.options if flag not in HEADER_FLAGS]
+    if not app.fills_in_variables and any(
+        map(has_variable, [request.options.gateway, *texts, *request.variables.values()])
+    ):
+        show(f"{app.title} is not known to fill in variables, so the bridge must find yours in its own environment.")
+
+
+def _takes_secrets_from_the_shell(app: ClientApp) -> bool:
+    return app.inheritance is Inheritance.SHELL or app.passed_on_key is not None

@@ -1,19 +1,24 @@
-"""A client's config on disk. It blocks: use a thread."""
+"""Reads a client's config, JSON or TOML, and changes one entry in it. It blocks: use a thread.
+
+Everything else in the file stays as it was, comments included. A file that cannot be changed so is left alone.
+"""
 
 import codecs
 import contextlib
 import os
 import time
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
 import attrs
 
-from ...errors import BridgeError
+from ...errors import BridgeError, ConfigError
+from ...protocol.messages import Json, as_object
 from ...system import despite_other_readers, write_atomically
+from . import jsonc
 from .clients import CLIENT_APPS, ClientApp
-from .configs import entries_in
 from .entry import Entry
 
 
@@ -26,55 +31,98 @@ class UnusableConfig(BridgeError):
 class ConfigFile:
     app: ClientApp
     path: Path
+    is_in_project: bool
     # None if there is no file yet.
-    content: bytes | None
-    entries: dict[str, Entry]
+    content: bytes | None = None
+    entries: dict[str, Entry] = attrs.field(factory=dict)
 
-    @classmethod
-    def read(cls, app: ClientApp, path: Path) -> Self:
-        with explained(path):
-            content = despite_other_readers(path.read_bytes) if path.exists() else None
-            return cls(app, path, content, entries_in((content or b"").decode("utf-8-sig"), app))
+    def read(self) -> Self:
+        with _explained(self.path):
+            content = despite_other_readers(self.path.read_bytes) if self.path.is_file() else None
+            text, key = (content or b"").decode("utf-8-sig"), self.app.servers_key_in(self.path)
+            document = tomllib.loads(text) if self.app.is_toml else jsonc.parse(text)
+            servers = document.get(key) or {} if isinstance(document, dict) else None
+            if not isinstance(servers, dict):
+                raise ValueError(f"it does not hold an object with {key!r} in it")
+        entries = {name: self.new_entry(name, as_object(fields)) for name, fields in servers.items() if fields}
+        return attrs.evolve(self, content=content, entries=entries)
 
-    @property
-    def text(self) -> str:
-        return (self.content or b"").decode("utf-8-sig")
+    def new_entry(self, name: str, fields: Json = None) -> Entry:
+        return Entry(self.app, name, fields or {}, self.path, self.is_in_project)
 
-    def write(self, text: str) -> Path | None:
-        """Returns the copy of the earlier file, if there was one."""
-        with explained(self.path):
-            if self.read(self.app, self.path).content != self.content:
+    def text_with(self, name: str, fields: Json) -> str:
+        """Return the file's text with those fields for that entry, or without the entry if they are None."""
+        text = (self.content or b"").decode("utf-8-sig")
+        earlier = self.entries[name].fields if name in self.entries else None
+        with _explained(self.path):
+            return self._changed(text, [self.app.servers_key_in(self.path), name], earlier, fields)
+
+    def _changed(self, text: str, path: list[str], before: Json, after: Json) -> str:
+        """Edit only the values that differ, so that the comments inside an entry stay."""
+        if before == after:
+            return text
+        if isinstance(before, dict) and isinstance(after, dict):
+            for key in after | before:
+                text = self._changed(text, [*path, key], before.get(key), after.get(key))
+            return text
+        if self.app.is_toml:
+            from . import toml_text  # It takes long to import tomlkit, and most commands only read.
+
+            return toml_text.remove_value(text, path) if after is None else toml_text.set_value(text, path, after)
+        return jsonc.remove_value(text, path) if after is None else jsonc.set_value(text, path, after)
+
+    def write(self, name: str, fields: Json) -> str:
+        """Set or remove an entry. Return a sentence that names the backup, if one was made."""
+        text = self.text_with(name, fields).encode()
+        with _explained(self.path):
+            if self.read().content != self.content:
                 raise ValueError("another program has just changed it, so try again")
             if self.content is None:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(self.path, text.encode())
-                return None
+                write_atomically(self.path, text, 0o644 if self.is_in_project else 0o600)
+                return ""
+            # The random part keeps apart two backups that are made in one second.
+            backup = f"{self.path.name}.backup-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+            if not self.is_in_project:  # There, a backup would get committed.
+                write_atomically(self.path.with_name(backup), self.content)
             mark = codecs.BOM_UTF8 if self.content.startswith(codecs.BOM_UTF8) else b""
-            backup = _backup_path(self.path)
-            write_atomically(backup, self.content)
-            write_atomically(self.path, mark + text.encode(), self.path.stat().st_mode & 0o777)
-            return backup
+            write_atomically(self.path, mark + text, self.path.stat().st_mode & 0o777)
+        return "" if self.is_in_project else f" The earlier file is {backup}."
 
 
-def configs_of(app: ClientApp, chosen: Path | None) -> list[ConfigFile]:
-    """The first is the one for a new entry."""
-    return [ConfigFile.read(app, path) for path in ([chosen] if chosen else app.config_files())]
+def config_files(app: ClientApp, chosen: Path | None, is_in_project: bool) -> list[ConfigFile]:
+    """Return the files, not yet read, that `install` and `uninstall` work on."""
+    paths = [chosen] if chosen else _project_files(app) if is_in_project else app.config_files()
+    if not paths and app.project_files:
+        raise ConfigError(f"Here, that is {app.title}'s personal config. Run this in the project's folder.")
+    if not paths:
+        raise ConfigError(f"{app.title} has no config for a project. Leave --project out.")
+    return [ConfigFile(app, path, is_in_project) for path in paths]
 
 
-def every_entry() -> tuple[list[tuple[Entry, Path]], list[UnusableConfig]]:
-    """This bridge's, in each client's usual place. Also the configs that could not be read."""
-    found, failures = [], []
+def _project_files(app: ClientApp) -> list[Path]:
+    """Return the client's configs in the current folder. In the home folder, such a file may be the personal one."""
+    personal = [path.resolve() for path in app.config_files()]
+    files = [file for name in app.project_files if (file := Path.cwd() / name).resolve() not in personal]
+    return [file for file in files if file.exists()] or files[:1]
+
+
+def every_entry() -> tuple[list[Entry], list[UnusableConfig]]:
+    """Return this bridge's entries, personal and in the current folder, and the configs that could not be read."""
+    entries: list[Entry] = []
+    failures = []
     for app in CLIENT_APPS.values():
-        for path in app.config_files():
-            try:
-                found += [(entry, path) for entry in ConfigFile.read(app, path).entries.values() if entry.is_ours]
-            except UnusableConfig as failure:
-                failures.append(failure)
-    return found, failures
+        for is_in_project, paths in ((False, app.config_files()), (True, _project_files(app))):
+            for path in paths:
+                try:
+                    entries += ConfigFile(app, path, is_in_project).read().entries.values()
+                except UnusableConfig as failure:
+                    failures.append(failure)
+    return [entry for entry in entries if entry.is_ours], failures
 
 
 @contextlib.contextmanager
-def explained(path: Path) -> Iterator[None]:
+def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
@@ -83,9 +131,3 @@ def explained(path: Path) -> Iterator[None]:
         raise UnusableConfig(path, str(error.strerror)) from None
     except (ValueError, RecursionError) as error:
         raise UnusableConfig(path, str(error)) from None
-
-
-def _backup_path(path: Path) -> Path:
-    """The random part keeps apart two backups that are made in one second."""
-    timestamp = time.strftime("%Y%m%d-%H%M%S")
-    return path.with_name(f"{path.name}.backup-{timestamp}-{os.urandom(2).hex()}")

@@ -1,8 +1,13 @@
-"""One server in a client's config, whatever shape that client gives it. No I/O."""
+"""One server in a client's config, whatever shape that client gives it. No I/O.
+
+An entry counts as a bridge only if a bridge is plainly the program that it runs. A word that merely has a
+bridge's name may be a folder, or a program inside a container, and changing or removing that entry would break it.
+"""
 
 import functools
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 import attrs
 
@@ -10,16 +15,23 @@ from ...errors import ConfigError
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
 from ...settings import Environment, gateway_url
 from ...shell import command_line
-from ...text import regex
+from ...text import regex, vocabulary
+from ..options import WrittenOptions
 from .clients import ClientApp
-from .written_options import WrittenOptions
 
-_THIS_BRIDGE = regex(r"(.*[/\\])?mcp[-_]remote[-_]trio(\.exe)?(@.*)?", re.I)
-# Those that people switch from.
-_ANOTHER_BRIDGE = regex(r"(.*[/\\])?mcp-remote(\.cmd)?(@.*)?", re.I)
-_LAUNCHER = regex(r"(.*[/\\])?(uvx?|pipx|py|python[\d.]*|npx|pnpm|bunx|node|cmd)(\.exe|\.cmd)?", re.I)
-# After these, a word names a package or a folder, and not the program.
-_NAMES_A_SOURCE = ("--from", "--with", "--directory", "--project", "--spec", "--package", "-p")
+_THIS_BRIDGE = regex(r"mcp[-_]remote[-_]trio((@|==).*)?")
+# `mcp-remote` and `@arcadeai/mcp-remote`, which people switch from.
+_ANOTHER_BRIDGE = regex(r"mcp-remote(@.*)?")
+# The words of the commands that run a package by its name, as in `uv tool run` or `cmd /c npx`.
+_LAUNCHER = regex(r"uvx?|pipx|py|python[\d.]*|npx|pnpm|bunx|cmd")
+_LAUNCHER_VERBS = vocabulary("run tool dlx /c")
+# Any other option of a launcher is taken to have a value, so that `--directory mcp-remote-trio` names no program.
+_LAUNCHER_SWITCH = regex(r"-[ymquIP3]|--(yes|quiet|offline|frozen|locked|isolated|no-[\w-]+|[\w-]+=.*)?")
+# Other bridges have options with these names and the same meanings.
+_SHARED_FLAGS = vocabulary(
+    "--header --header-file --header-command --allow-http --ignore-tool --resource --authorize-param "
+    "--client-metadata-url --download-dir --no-browser"
+)
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 # What only a remote server has. Beside a command, some clients refuse these.
 REMOTE_KEYS = (
@@ -33,25 +45,37 @@ class Entry:
     app: ClientApp
     name: str
     fields: JsonObject
+    # The config that holds it, or will.
+    file: Path
+    # Whether that config is a project's, which other people may have written.
+    is_in_project: bool = False
 
     @property
     def words(self) -> list[str]:
-        """Its whole command line."""
+        """The entry's whole command line."""
         command = self.fields.get("command")
         words = command if isinstance(command, list) else [command, *as_list(self.fields.get("args"))]
         return [str(word) for word in words if word is not None]
 
     @property
     def variables(self) -> dict[str, str]:
-        return {name: str(value) for name, value in as_object(self.fields.get(self.app.variables_key)).items()}
+        """The entry's environment variables. VS Code takes null for one that is not set."""
+        written = as_object(self.fields.get(self.app.variables_key))
+        return {name: "" if value is None else str(value) for name, value in written.items()}
 
-    @property
+    @functools.cached_property
     def is_ours(self) -> bool:
-        return self._end_of(_THIS_BRIDGE) is not None
+        """Whether it runs this bridge. After any other word, the bridge's name counts only if a gateway follows."""
+        if not (self.program and _THIS_BRIDGE.fullmatch(_program_name(self.program[-1]))):
+            return False
+        gateway = WrittenOptions.parse(self.arguments).gateway
+        return len(self.program) == 1 or re.match(r"[\w-]+(\Z|\?|://)|[${]", gateway) is not None
 
     @property
     def is_a_bridge(self) -> bool:
-        return self.is_ours or self._end_of(_ANOTHER_BRIDGE) is not None
+        """Whether it runs this bridge, or one that `install` can take the place of."""
+        is_plain = bool(self.program) and not self.wrapper
+        return self.is_ours or (is_plain and _ANOTHER_BRIDGE.fullmatch(_program_name(self.program[-1])) is not None)
 
     @property
     def is_remote(self) -> bool:
@@ -62,21 +86,32 @@ class Entry:
         return self.fields.get("enabled") is False or self.fields.get("disabled") is True
 
     @property
-    def program(self) -> list[str]:
-        """The words that start a bridge."""
-        return self.words[: self._end_of(_THIS_BRIDGE) or self._end_of(_ANOTHER_BRIDGE)]
+    def wrapper(self) -> list[str]:
+        """The words that only set variables for the rest, as `env KEY=value` and `op run --` do."""
+        words = self.words
+        if words and _program_name(words[0]) == "env":
+            return words[: next((n for n, word in enumerate(words) if n and "=" not in word), 0)]
+        if words[1:2] in (["run"], ["exec"]) and "--" in words and not _LAUNCHER.fullmatch(_program_name(words[0])):
+            return words[: words.index("--") + 1]
+        return []
 
     @property
-    def wrapper(self) -> list[str]:
-        """The words before the bridge's own, as in `op run --` or `docker exec`."""
-        program = self.program
-        return next(
-            (program[:number] for number, word in enumerate(program) if _LAUNCHER.fullmatch(word)), program[:-1]
-        )
+    def program(self) -> list[str]:
+        """The words up to the name of the program that it runs, with any wrapper and launcher."""
+        words, position, is_launched = self.words, len(self.wrapper), False
+        while position < len(words):
+            word = words[position]
+            if is_launched and word.startswith("-"):
+                position += 1 if _LAUNCHER_SWITCH.fullmatch(word) else 2
+            elif _LAUNCHER.fullmatch(_program_name(word)) or (is_launched and word.lower() in _LAUNCHER_VERBS):
+                position, is_launched = position + 1, True
+            else:
+                return words[: position + 1]
+        return []
 
     @property
     def shown_program(self) -> str:
-        """A wrapper's arguments may hold a secret."""
+        """The program, without a wrapper's arguments, which may hold a secret."""
         wrapper = self.wrapper
         return command_line([wrapper[0], "...", *self.program[len(wrapper) :]] if wrapper else self.program)
 
@@ -89,7 +124,7 @@ class Entry:
         if self.is_remote:
             return WrittenOptions(next(as_text(self.fields[key]) for key in _URL_KEYS if key in self.fields))
         options = WrittenOptions.parse(self.arguments)
-        return options if self.is_ours else options.as_another_bridges()
+        return options if self.is_ours else options.keeping(lambda flag, _: flag in _SHARED_FLAGS)
 
     @property
     def address(self) -> str:
@@ -97,7 +132,7 @@ class Entry:
 
     @property
     def remote_headers(self) -> dict[str, str]:
-        """The last three keys are Codex's, and two of them name variables."""
+        """The headers of a remote server. Codex has three keys of its own for them, two of which name variables."""
         fields = self.fields
         headers = as_object(fields.get("headers")) | as_object(fields.get("http_headers"))
         headers |= {name: f"${{{variable}}}" for name, variable in as_object(fields.get("env_http_headers")).items()}
@@ -106,7 +141,7 @@ class Entry:
         return {name: str(value) for name, value in headers.items()}
 
     def with_command(self, words: list[str], variables: Mapping[str, str]) -> "Entry":
-        """Whatever else the user has put in it stays."""
+        """Return the entry with that command line and those variables. Its other fields stay."""
         changes: dict[str, Json] = {"command": words}
         if not self.app.has_command_list:
             changes = {"command": words[0], "args": words[1:]}
@@ -117,19 +152,15 @@ class Entry:
             fields[self.app.variables_key] = {
                 name: earlier[name] if self.variables.get(name) == value else value for name, value in variables.items()
             }
-        return Entry(self.app, self.name, fields)
+        return attrs.evolve(self, fields=fields)
 
-    def _end_of(self, program: re.Pattern[str]) -> int | None:
-        previous = ""
-        for number, word in enumerate(self.words, 1):
-            if program.fullmatch(word) and previous not in _NAMES_A_SOURCE:
-                return number
-            previous = word
-        return None
+
+def _program_name(word: str) -> str:
+    return re.sub(r".*[/\\]|\.(exe|cmd)\Z", "", word.lower())
 
 
 def address_of(gateway: str, variables: Mapping[str, str]) -> str:
-    """The same for a slug and for the URL that it stands for."""
+    """Return a gateway's whole URL, which is the same for a slug and for the URL that it stands for."""
     try:
         env = Environment.read({"ARCADE_ENGINE_URL": variables.get("ARCADE_ENGINE_URL", "")})
         return gateway_url(gateway, env, allow_http=True).whole.rstrip("/")

@@ -12,10 +12,11 @@ import attrs
 from ...protocol.messages import Json
 from ...text import regex
 
-# Strings are matched too, so that a "//" or a comma inside one is passed over.
-_STRING = r'(?P<string>"(?:[^"\\]|\\.)*")'
-_STRING_OR_COMMENT = regex(rf"{_STRING}|//[^\r\n]*|/\*.*?\*/", re.S)
-_STRING_OR_TRAILING_COMMA = regex(rf"{_STRING}|,(?=\s*[}}\]])")
+# Each pattern also matches the long runs of text to keep, so that a "//" or a comma inside a string is passed over.
+# The repeats are possessive, since a repeat that can backtrack takes over 100 bytes for each character.
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_STRING_OR_COMMENT = regex(rf'(?P<kept>(?:[^"/]++|{_STRING})++)|//[^\r\n]*|/\*.*?\*/', re.S)
+_STRING_OR_TRAILING_COMMA = regex(rf'(?P<kept>(?:[^",]++|{_STRING}|,(?!\s*+[}}\]]))++)|,', re.S)
 _SEPARATORS = regex(r"[\s,:]*")
 _INDENTED_KEY = regex(r'^([ \t]+)"', re.M)
 _STARTS_A_LINE = regex(r"\n[ \t]*\Z")
@@ -111,7 +112,7 @@ def _blank_out(pattern: re.Pattern[str], text: str) -> str:
     """Line breaks stay, so that an error's line and column are those of the original."""
 
     def blank(found: re.Match[str]) -> str:
-        if found["string"]:
+        if found["kept"]:
             return found[0]
         return re.sub(r"[^\r\n]", " ", found[0])
 

@@ -1,6 +1,7 @@
 """Decides what an entry will say, given what it said before. No I/O."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator, Mapping
 
@@ -10,17 +11,19 @@ from ...protocol.messages import Json, as_list, without
 from ...settings import SECRET_VARIABLES
 from ...shell import command_line
 from ...text import regex
+from ..options import HEADER_FLAGS, LOGIN_FLAGS, WrittenOptions, may_hold_a_secret, option_of
+from ..parsing import COMMANDS
 from .entry import REMOTE_KEYS, Entry, address_of
-from .written_options import WrittenOptions, may_hold_a_secret
 
 _HEADER_VARIABLE = regex(r"\$\{(\w+)\}")
 _PUBLIC_VARIABLE = regex(r"(ARCADE|MCP_REMOTE)_\w+|SSL_CERT_FILE")
 
 
 @attrs.frozen
-class Wish:
+class InstallRequest:
     """What this run of `install` was given."""
 
+    # The command that starts this bridge.
     program: list[str]
     options: WrittenOptions
     variables: dict[str, str]
@@ -32,38 +35,46 @@ class Wish:
         return address_of(self.options.gateway, self.variables)
 
 
-def plan(earlier: Entry, wish: Wish) -> Entry:
-    """`earlier` has no fields if it is new."""
+def plan(earlier: Entry, request: InstallRequest) -> Entry:
+    """Return the entry to write. If there is no earlier entry, `earlier` has only a name."""
     app = earlier.app
     options, variables = _with_remote_headers(earlier) if earlier.is_remote else (earlier.options, earlier.variables)
     if earlier.fields and _host_of(earlier.address) != _host_of(
-        address_of(wish.options.gateway, variables | wish.variables)
+        address_of(request.options.gateway, variables | request.variables)
     ):
-        # They were for another server.
-        options = options.without_credentials()
+        # The credentials were for another server.
+        options = options.keeping(lambda flag, _: flag not in LOGIN_FLAGS | HEADER_FLAGS)
         variables = {name: value for name, value in variables.items() if name not in SECRET_VARIABLES}
-    options = options.without_wrong_choices().updated_by(wish.options)
+    # The bridge would not start with a choice such as another bridge's `--transport http-only`.
+    options = options.keeping(lambda flag, value: not (choices := option_of(flag).choices) or value in choices)
+    options = options.updated_by(request.options)
 
     fields = without(earlier.fields, *REMOTE_KEYS) if earlier.is_remote else earlier.fields
     fields = fields | {key: value for key, value in app.entry_defaults.items() if key not in fields}
-    variables = variables | wish.variables
+    variables = variables | request.variables
     variables |= {name: value for name, value in app.variable_defaults.items() if name not in variables}
     if app.start_seconds_key and isinstance(seconds := fields[app.start_seconds_key], (int, float)):
         variables["MCP_REMOTE_CLIENT_START_SECONDS"] = str(max(1, int(seconds)))
     if app.hides_secrets:
-        variables |= {name: f"${{{name}}}" for name in wish.secrets if name not in variables}
+        variables |= {name: f"${{{name}}}" for name in request.secrets if name not in variables}
     if app.passed_on_key:
         in_headers = [name for header in options.values_of("--header") for name in _HEADER_VARIABLE.findall(header)]
         wanted = [*app.entry_defaults[app.passed_on_key], *(name for name in in_headers if name not in variables)]
         listed = as_list(fields[app.passed_on_key])
         fields[app.passed_on_key] = [*listed, *(name for name in dict.fromkeys(wanted) if name not in listed)]
-    # Inside a wrapper, our own path may mean nothing.
-    program = earlier.program if earlier.is_ours and earlier.wrapper else [*earlier.wrapper, *wish.program]
-    return Entry(app, earlier.name, fields).with_command([*program, *options.words_to_serve], variables)
+    program = earlier.program if earlier.is_ours and not _was_written_by_install(earlier.program) else request.program
+    # A slug such as "status" would be taken for that command.
+    words = ["serve", *options.words] if options.gateway in COMMANDS else options.words
+    return attrs.evolve(earlier, fields=fields).with_command([*program, *words], variables)
+
+
+def _was_written_by_install(program: list[str]) -> bool:
+    """Return True for an absolute path to the bridge, which may be out of date. Any other is the user's own choice."""
+    return os.path.isabs(program[0]) and program[1:] in ([], ["-m", "mcp_remote_trio"])
 
 
 def _with_remote_headers(remote: Entry) -> tuple[WrittenOptions, dict[str, str]]:
-    """A value that is spelled out moves to a variable, since other users can read a process's arguments."""
+    """Turn a remote server's headers into options. A secret moves to a variable, since arguments are public."""
     variables = remote.variables
     options = []
     for name, value in remote.remote_headers.items():
@@ -79,14 +90,14 @@ def _host_of(address: str) -> str:
 
 
 def changes(earlier: Entry, later: Entry) -> list[str]:
-    """A line for each thing that went or came. No secret is shown."""
+    """Return a line for each thing that went or came. No secret is shown."""
     before, after = dict(_facts(earlier)), dict(_facts(later))
     went = [f"  - {shown}" for fact, shown in before.items() if fact not in after]
     return went + [f"  + {shown}" for fact, shown in after.items() if fact not in before]
 
 
 def _facts(entry: Entry) -> Iterator[tuple[str, str]]:
-    """Each as it is, and as it may be shown."""
+    """Yield each thing that the entry says: once as it is, to compare, and once as it may be shown."""
     if entry.program:
         yield repr(entry.program), entry.shown_program
     options = entry.options

@@ -14,7 +14,7 @@ from ...blobs.text import Text, start_of
 from ...blobs.unparsed import Unparsed, pieces_of_string
 from ...errors import FileError
 from ...protocol.clients import ClientLimits
-from ...protocol.messages import JsonObject, as_list, as_object, as_text, object_at, text_block, without
+from ...protocol.messages import AddedBlock, JsonObject, as_list, as_object, as_text, object_at, text_block, without
 from ...text import over_limit
 from ...tools.dispatchers import ToolCall
 from ..output_schema import NOTES_KEY, SAVED_FILES_KEY, UPLOADS_KEY, accepts_only_saved_files, with_note
@@ -22,7 +22,7 @@ from ..reader.formats.text import compact_json, json_sections
 from ..reader.tool import READ_FILE_TOOL
 from .folder import DownloadFolder, Saved
 from .names import FileInfo, info_from_uri
-from .render import TEXT_BYTES, AddedBlock, Report, entry_for
+from .render import TEXT_BYTES, Report, entry_for
 
 _START_BYTES = 4000
 _OUR_KEYS = (SAVED_FILES_KEY, NOTES_KEY, UPLOADS_KEY)

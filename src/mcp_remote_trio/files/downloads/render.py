@@ -12,7 +12,7 @@ from ...blobs.codec import dumps, parse_whole
 from ...blobs.places import Change, set_to, with_changes
 from ...blobs.text import length_of, start_of
 from ...errors import Outcome
-from ...protocol.messages import JsonObject, as_list, as_object, as_text, text_block, without
+from ...protocol.messages import AddedBlock, JsonObject, as_list, as_object, as_text, text_block, without
 from ...protocol.outcomes import advice_for
 from ...text import excerpt
 from .. import media
@@ -33,10 +33,6 @@ _FIRST_LINES = 10
 _FIRST_LINES_BYTES = 600
 # The most base64 that Anthropic's API takes for one image.
 _LARGEST_SHOWN = 5 * 2**20
-
-
-class AddedBlock(JsonObject):
-    """A text block that we add to a result, and that is therefore no part of its data."""
 
 
 @attrs.frozen

@@ -80,10 +80,10 @@ class Policy:
         self._bases = (settings.terminal_folder,) if settings.terminal_folder else workspace.folders
         self._secrets = Secrets([env.state_dir, *settings.credential_files])
         self._places = ProgramPlaces()
-        self._unasked = settings.allow_dirs
+        self._unasked = _resolved(settings.allow_dirs, workspace)
         self._confined_to: list[Path] | None = None
         if env.allowed_dirs is not None:
-            self._confined_to = [*_resolved(env.allowed_dirs, workspace), *settings.allow_dirs]
+            self._confined_to = [*_resolved(env.allowed_dirs, workspace), *self._unasked]
         download_folder = workspace.download_folder(env.download_dir)
         usual_folders = [Path.home() / name for name in ("Downloads", "Desktop", "Documents")]
         self._searched = [*(self._bases or usual_folders), download_folder, *self._unasked]
