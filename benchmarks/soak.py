@@ -54,9 +54,9 @@ def b64(content):
 
 
 class Lane:
-    def __init__(self, world, transport, gateway_era, client_era, seed):
-        self.name = f"{transport}, {client_era} client, {gateway_era} gateway"
-        self.world, self.transport, self.gateway_era, self.client_era = world, transport, gateway_era, client_era
+    def __init__(self, world, transport, router, client_era, seed):
+        self.name = f"{transport}, {client_era} client, {router} gateway"
+        self.world, self.transport, self.router, self.client_era = world, transport, router, client_era
         self.rng = random.Random(f"{seed} {self.name}")
         self.tickets = itertools.count()
         self.runs = collections.Counter()
@@ -65,7 +65,7 @@ class Lane:
         self.is_faulty = False
 
     async def start(self, tls):
-        self.gateway = await self.world.gateway(self.gateway_era, self.transport, tls)
+        self.gateway = await self.world.gateway(self.router, self.transport, tls)
         self.authority = await AuthorizationServer().start(self.world.nursery, tls)
         self.authority.lifetime = 20
         self.authority.protect(self.gateway)

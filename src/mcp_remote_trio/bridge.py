@@ -20,8 +20,8 @@ from .client_limits.holding import FollowUpGate, Holding
 from .client_limits.slow_calls import Heartbeats, KeptCalls
 from .client_limits.tool_lists import ToolLists
 from .eras.client_era import ClientEra
-from .eras.gateway_era import GatewayEra
 from .eras.input_rounds import InputRounds
+from .eras.router import EraRouter
 from .files.extension.negotiation import Negotiation
 from .files.layer import Files
 from .files.network import AllowedAddresses, Network
@@ -51,7 +51,7 @@ class Bridge:
     peer: ClientEra
     gateway: GatewayClient
     transport: ChosenTransport
-    gateway_era: GatewayEra
+    router: EraRouter
     files: Files
     dispatchers: Dispatchers
 
@@ -86,8 +86,8 @@ async def open_bridge(
 
         gateway = GatewayClient(settings.gateway, gateway_pool, credentials)
         transport = await enter(open_transport(gateway, settings))
-        gateway_era = GatewayEra(transport, await enter(open_supervisor()))
-        negotiation = Negotiation(gateway_era, takes_downloads=env.materialize and env.download_links)
+        router = EraRouter(transport, await enter(open_supervisor()))
+        negotiation = Negotiation(router, takes_downloads=env.materialize and env.download_links)
         catalog = Catalog(negotiation, await enter(open_supervisor()))
 
         follow_ups = InputRounds(catalog if sign_in is None else FollowUpGate(catalog, sign_in))
@@ -100,8 +100,8 @@ async def open_bridge(
         peer = Holding(peer, credentials, sign_in, await enter(open_supervisor()))
         slow_calls = await enter(open_supervisor())
         peer = Heartbeats(KeptCalls(ToolLists(peer), catalog.remembered, slow_calls), slow_calls)
-        peer = ClientEra(peer, gateway_era, env, await enter(open_supervisor()))
-        yield Bridge(peer, gateway, transport, gateway_era, files, dispatchers)
+        peer = ClientEra(peer, router, env, await enter(open_supervisor()))
+        yield Bridge(peer, gateway, transport, router, files, dispatchers)
 
 
 async def serve(settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""The clock that time-outs run on, and the delays between tries."""
+"""The clock that time-outs run on."""
 
 import math
 import time
@@ -42,26 +42,3 @@ class RunningClock(trio.abc.Clock):
             self._is_ticking = False
             return remaining
         return min(remaining, _TICK_SECONDS)
-
-
-class Backoff:
-    """Delays that double up to a cap."""
-
-    def __init__(self, first: float = 0.5, cap: float = 30.0) -> None:
-        self._first = first
-        self._cap = cap
-        self._next = first
-
-    def reset(self) -> None:
-        self._next = self._first
-
-    def next(self) -> float:
-        delay = self._next
-        self._next = min(delay * 2, self._cap)
-        return delay
-
-    async def pause(self, lasted: float) -> None:
-        """Wait before reconnecting. A connection that `lasted` a while starts the delays afresh."""
-        if lasted > self._cap:
-            self.reset()
-        await trio.sleep(self.next())

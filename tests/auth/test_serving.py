@@ -22,11 +22,9 @@ async def open_and_call(client, opening=None):
     await client.call("echo")
 
 
-@pytest.mark.parametrize(
-    ("client_era", "gateway_era", "transport"), list(itertools.product(ERAS, ERAS, ("json", "legacy")))
-)
-async def test_the_first_request_signs_in(world, authority, client_era, gateway_era, transport):
-    gateway = await world.gateway(gateway_era, transport)
+@pytest.mark.parametrize(("client_era", "router", "transport"), list(itertools.product(ERAS, ERAS, ("json", "legacy"))))
+async def test_the_first_request_signs_in(world, authority, client_era, router, transport):
+    gateway = await world.gateway(router, transport)
     authority.protect(gateway)
     client = await world.start(gateway.url, era=client_era, MCP_REMOTE_LOG_LEVEL="debug")
     opening = await client.begin_opening()

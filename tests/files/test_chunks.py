@@ -53,9 +53,9 @@ async def drive(world, spoil=None, era="handshake", transport="json"):
 
 
 @pytest.mark.parametrize("client_era", ["handshake", "stateless"])
-@pytest.mark.parametrize("gateway_era", ["handshake", "stateless"])
-async def test_the_model_makes_one_call_and_sees_a_small_files_result(world, client_era, gateway_era):
-    gateway = await drive(world, era=gateway_era)
+@pytest.mark.parametrize("router", ["handshake", "stateless"])
+async def test_the_model_makes_one_call_and_sees_a_small_files_result(world, client_era, router):
+    gateway = await drive(world, era=router)
     client = await world.connect(gateway, era=client_era)
     meta = {"progressToken": "p", "traceparent": "00-a-b-01"}
     result = await client.request("tools/call", name=DOWNLOAD, arguments={"file_path_or_id": "a/film"}, _meta=meta)

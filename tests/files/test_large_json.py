@@ -22,9 +22,9 @@ FILLER = [
 
 @pytest.mark.parametrize("transport", ["json", "sse", "ws"])
 @pytest.mark.parametrize("client_era", ERAS)
-@pytest.mark.parametrize("gateway_era", ERAS)
-async def test_rows_arrive_unchanged(world, gateway_era, client_era, transport):
-    gateway = await world.gateway(gateway_era, transport)
+@pytest.mark.parametrize("router", ERAS)
+async def test_rows_arrive_unchanged(world, router, client_era, transport):
+    gateway = await world.gateway(router, transport)
     gateway.add_tool("get_orders", lambda call: TABLE)
     result = await (await world.connect(gateway, era=client_era)).call("get_orders")
     assert {key: result[key] for key in ("content", "structuredContent")} == arcade_result(TABLE)
@@ -69,9 +69,9 @@ def odd_tools(gateway):
 
 
 @pytest.mark.parametrize("client_era", ERAS)
-@pytest.mark.parametrize("gateway_era", ERAS)
-async def test_a_long_listing_is_shown_as_a_short_one_is(world, gateway_era, client_era):
-    gateway = await world.gateway(gateway_era)
+@pytest.mark.parametrize("router", ERAS)
+async def test_a_long_listing_is_shown_as_a_short_one_is(world, router, client_era):
+    gateway = await world.gateway(router)
     odd_tools(gateway)
     rules = world.file("rules.toml", b'[tools."rul*"]\ntakes_bytes = ["payload"]')
     options = ("--ignore-tool", "hidden", "--rules", rules)

@@ -195,10 +195,10 @@ async def test_allowed_dirs_takes_the_place_of_the_roots(world, connect, project
     assert not questions_to_the_person(client)
 
 
-@pytest.mark.parametrize("gateway_era", ERAS)
+@pytest.mark.parametrize("router", ERAS)
 @pytest.mark.parametrize("era", ERAS)
-async def test_a_yes_is_asked_for_once(world, gateway, connect, project, era, gateway_era):
-    gateway.era = gateway_era
+async def test_a_yes_is_asked_for_once(world, gateway, connect, project, era, router):
+    gateway.era = router
     client, path = await connect(roots=[project], person="accept", era=era), world.file("Documents/a.txt")
     assert await verdict(client, path) == await verdict(client, path) == "sent"
     [question] = questions_to_the_person(client)

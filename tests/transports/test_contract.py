@@ -21,8 +21,8 @@ BASE64_PARAM = {"file_base64": {"type": "string", "description": "The file, base
 
 @pytest.fixture(params=PAIRINGS, ids="-".join)
 async def pair(request, world):
-    transport, client_era, gateway_era = request.param
-    gateway = await world.gateway(gateway_era, transport)
+    transport, client_era, router = request.param
+    gateway = await world.gateway(router, transport)
     return await world.connect(gateway, era=client_era), gateway
 
 

@@ -157,8 +157,8 @@ class Middle(PeerProxy):
 @pytest.fixture(params=list(itertools.product(ERAS, ERAS)), ids="-".join)
 async def after_a_call(request, world, monkeypatch):
     """The gateway, and the middle layer, after a call in which the gateway asks a question too."""
-    client_era, gateway_era = request.param
-    gateway, layers = await world.gateway(gateway_era), []
+    client_era, router = request.param
+    gateway, layers = await world.gateway(router), []
     gateway.add_tool("ask", lambda call: call.ask("elicitation/create", {"message": "Sure?"}))
 
     def with_middle(files, *others):

@@ -204,7 +204,7 @@ class Authorizer:
     async def _exchange(self, grant: Grant | None, challenge: Challenge) -> None:
         oauth = await self._oauth()
         from .machine_grants import act_as_machine
-        from .oauth import patiently
+        from .oauth import retry_token_request
 
         if grant is not None and self._lacks_dpop(grant, challenge):
             grant = attrs.evolve(grant, client=attrs.evolve(grant.client, dpop_key=await new_dpop_key()))
@@ -218,7 +218,7 @@ class Authorizer:
                 await self._keep(renewed)
 
         # A refresh that has left must be saved, even at exit. But then no further one may leave.
-        await patiently(functools.partial(despite_cancellation, refresh, EXIT_GRACE_SECONDS))
+        await retry_token_request(functools.partial(despite_cancellation, refresh, EXIT_GRACE_SECONDS))
 
     async def _keep(self, renewed: Grant) -> None:
         self._probation.begin(renewed.tokens.access_token)

@@ -16,8 +16,8 @@ from collections.abc import AsyncIterator
 import trio
 
 from ..errors import AuthError
+from ..retries import Backoff
 from ..tasks import Supervisor
-from ..timing import Backoff
 from .records import Account, Grant
 from .store import Store
 

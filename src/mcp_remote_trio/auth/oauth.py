@@ -10,12 +10,12 @@ from urllib.parse import quote_plus
 
 import attrs
 import httpx
-import trio
 
 from ..errors import AuthError, BridgeError, NotDelivered
 from ..net.headers import Headers
 from ..net.pool import ConnectionPool
 from ..protocol.messages import PING, JsonObject, as_text
+from ..retries import retry
 from ..settings import Settings
 from .challenge import Challenge, parse_challenge
 from .discovery import AuthorizationServer, discover, same_issuer
@@ -115,7 +115,7 @@ class OAuth:
         return renewed
 
     async def redeem(self, client: OAuthClient, grant_type: str, **fields: str | None) -> Grant:
-        return await patiently(functools.partial(self._redeem_once, client, grant_type, **fields))
+        return await retry_token_request(functools.partial(self._redeem_once, client, grant_type, **fields))
 
     async def _redeem_once(self, client: OAuthClient, grant_type: str, **fields: str | None) -> Grant:
         client = self._with_current_secret(client)
@@ -196,14 +196,9 @@ class OAuth:
         return response
 
 
-async def patiently(request_token: Callable[[], Awaitable[T]]) -> T:
-    """A request whose answer was lost is not repeated: it may have spent the code or the token."""
-    for delay in _RETRY_DELAYS:
-        try:
-            return await request_token()
-        except (NotDelivered, Outage):
-            await trio.sleep(delay)
-    return await request_token()
+async def retry_token_request(request_token: Callable[[], Awaitable[T]]) -> T:
+    """Retry a request that never arrived, or met an outage. One whose answer was lost may have spent the token."""
+    return await retry(request_token, _RETRY_DELAYS, lambda error: isinstance(error, NotDelivered | Outage))
 
 
 async def _proof_of_client(client: OAuthClient, endpoint: str) -> Form:

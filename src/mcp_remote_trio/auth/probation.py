@@ -2,7 +2,7 @@
 
 import trio
 
-from ..timing import Backoff
+from ..retries import Backoff
 
 
 class Probation:

@@ -6,6 +6,7 @@ import trio
 from ..errors import AuthError
 from ..net.server import LOOPBACK, listen, port_of
 from ..net.urls import Url
+from ..retries import retry
 from ..settings import Settings
 
 DEFAULT_PORT = 9908
@@ -43,17 +44,17 @@ async def open_redirect(settings: Settings) -> Redirect:
 
 async def open_redirect_at(uri: str, why_this_port: str) -> Redirect:
     url = Url.parse(uri)
-    give_up = trio.current_time() + PORT_SECONDS
-    while True:
+
+    async def try_to_listen() -> Redirect:
         try:
             return Redirect(uri, await listen(url.port, LOOPBACK if url.host == "localhost" else url.host))
         except OSError as error:
-            if trio.current_time() >= give_up:
-                raise AuthError(
-                    f"Cannot listen on port {url.port}: {error.strerror}. No other will do, as {why_this_port}. "
-                    "Free it, or finish the sign-in that has it."
-                ) from error
-        await trio.sleep(_POLL_SECONDS)
+            raise AuthError(
+                f"Cannot listen on port {url.port}: {error.strerror}. No other will do, as {why_this_port}. "
+                "Free it, or finish the sign-in that has it."
+            ) from error
+
+    return await retry(try_to_listen, [_POLL_SECONDS] * round(PORT_SECONDS / _POLL_SECONDS), lambda _: True)
 
 
 def _default_uri(port: int) -> str:

@@ -1,8 +1,7 @@
-"""One sign-in with a person, shared by every process that wants it.
+"""Runs one sign-in with a person, shared by every process that wants it. `states.py` has its states.
 
-Whoever holds the account's sign-in lock leads: it registers, listens and opens the one tab. The
-others watch the store. If the leader dies, the next takes over. Three things can end it, and the
-first one wins: the browser's redirect, a pasted address, or what another process does to the store.
+Three things can end it, and the first one wins: the browser's redirect, a pasted address, or what another process
+does to the store. However many processes take part, one tab opens, and a code is redeemed once.
 """
 
 import functools
@@ -13,25 +12,26 @@ from collections.abc import Awaitable, Callable
 import attrs
 import trio
 
-from ..errors import AuthError, SignInRequired, TabLeftOpen
-from ..net.server import serve_http
+from ..errors import AuthError, BridgeError, SignInRequired, TabLeftOpen
+from ..net.server import Incoming, Reply, serve_http
 from ..shared_work import Promise
-from ..tasks import open_nursery
+from ..tasks import despite_cancellation, open_nursery
 from . import code_grant, device_grant
 from .attempts import Attempt, Attempts
 from .browser import open_browser
 from .discovery import same_issuer
-from .keeper import GrantKeeper
+from .keeper import EXIT_GRACE_SECONDS, GrantKeeper
 from .locks import ProcessLock
 from .machine_grants import act_as_machine
 from .oauth import OAuth
+from .pages import page
 from .person import Person
 from .records import Grant, Invitation, OAuthClient
-from .redemption import Redemption
 from .redirect import Redirect, open_redirect, open_redirect_at
 from .registration import continuing, describe_client
 from .reuse import Known, registered
 from .scopes import needed_scopes, with_offline_access
+from .states import Event, State
 
 _WATCH_SECONDS = 0.2
 
@@ -58,8 +58,13 @@ class _SignIn:
         # The stored tokens' `obtained_at` when we began. Any other value means new tokens.
         self._first_stamp: float | None = None
         self._invitation: Invitation | None = None
-        self._is_leading = False
-        self._redemption = Redemption(oauth, keeper, self._attempts, self._result)
+        self._state = State.FOLLOWING
+        self._one_address_at_a_time = trio.Lock()
+        # The tokens that this process has obtained itself.
+        self._grant: Grant | None = None
+
+    def _move(self, event: Event) -> None:
+        self._state = self._state.after(event)
 
     async def run(self) -> Grant:
         self._first_stamp = await self._stored_stamp()
@@ -67,7 +72,7 @@ class _SignIn:
             async with open_nursery(cancel_at_exit=True) as nursery:
                 nursery.start_soon(self._lead, nursery, patience)
                 nursery.start_soon(self._follow)
-                nursery.start_soon(self._person.take_pastes, self._redemption.take_paste)
+                nursery.start_soon(self._person.take_pastes, self._take_paste)
                 return await self._result.get()
         raise self._timed_out()
 
@@ -78,10 +83,12 @@ class _SignIn:
             f"Run `{settings.login_command}` to try again. If the page refused our redirect, pass --redirect-uri."
         )
 
+    # Leading.
+
     async def _lead(self, nursery: trio.Nursery, patience: trio.CancelScope) -> None:
         lock = ProcessLock(self._keeper.store.folder, "sign-in", self._keeper.account.key)
         async with lock.held(patience=math.inf) as had_to_wait:
-            self._is_leading = True
+            self._move(Event.GOT_LOCK)
             # An explicit login reads nothing, so it also mends a keychain that cannot be read.
             earlier = await self._keeper.newest() if self._need else None
             if self._need and earlier and earlier.can_replace(self._need.refused_token):
@@ -146,7 +153,7 @@ class _SignIn:
             endpoint = device_grant.device_endpoint(server)
             # It has no page to look at first, so a new registration is the surer way.
             client = await registered(oauth, server, client, attrs.evolve(known, trusted=None))
-            grant = await self._redemption.obtain_and_save(lambda: device_grant.run(oauth, endpoint, client, invite))
+            grant = await self._obtain_and_save(lambda: device_grant.run(oauth, endpoint, client, invite))
             self._result.resolve(grant)
             return
 
@@ -167,7 +174,7 @@ class _SignIn:
         return Known(trusted, [last, *others] if last else others)
 
     async def _serve(self, redirect: Redirect) -> None:
-        await serve_http(redirect.listener, functools.partial(self._redemption.take_redirect, redirect.path))
+        await serve_http(redirect.listener, functools.partial(self._take_redirect, redirect.path))
 
     async def _invite(self, nursery: trio.Nursery, attempt: Attempt) -> None:
         await self._attempts.add(self._without_users_secret(attempt))
@@ -188,12 +195,14 @@ class _SignIn:
             self._invitation = invitation
             self._person.invite(invitation)
 
+    # Following, and watching what other processes do.
+
     async def _follow(self) -> None:
         """Until we lead, show the leader's link and watch for its tokens."""
         await trio.sleep(_WATCH_SECONDS)
-        while not self._is_leading and not await self._take_tokens_from_elsewhere():
+        while self._state.is_following and not await self._take_tokens_from_elsewhere():
             attempts = await self._attempts.unfinished()
-            if attempts and not self._is_leading:
+            if attempts and self._state.is_following:
                 self._show(attempts[-1].invitation)
             await trio.sleep(_WATCH_SECONDS)
 
@@ -208,7 +217,7 @@ class _SignIn:
         """It never returns in the middle of a redemption, which must not be cut short."""
         while True:
             await trio.sleep(_WATCH_SECONDS)
-            if not await find_attempt() and not self._redemption.has_begun:
+            if not await find_attempt() and self._state.is_waiting:
                 return
 
     async def _stored_stamp(self) -> float | None:
@@ -218,7 +227,7 @@ class _SignIn:
     async def _take_tokens_from_elsewhere(self) -> bool:
         if await self._stored_stamp() == self._first_stamp:
             return False
-        if self._redemption.has_begun:
+        if not self._state.is_waiting:
             return False
         if await self._attempts.has_any_record():  # It was only a refresh: a sign-in would have cleared that.
             return False
@@ -226,3 +235,63 @@ class _SignIn:
         if grant is not None:
             self._result.resolve(grant)
         return grant is not None
+
+    # Redeeming, as a leader or a follower.
+
+    async def _take_redirect(self, callback_path: str, request: Incoming) -> Reply:
+        path = request.target.partition("?")[0]
+        if request.method != "GET" or path != callback_path:
+            return Reply(404)
+        try:
+            grant = await self._redeem(request.target)
+        except code_grant.OfflineAccessRefused as refusal:
+            return Reply(302, {"Location": refusal.plainer.invitation.link, "Referrer-Policy": "no-referrer"})
+        except code_grant.UnknownRedirect as error:
+            return page(400, "Still waiting for the sign-in", str(error))
+        except BridgeError as error:
+            return page(400, "Not signed in", str(error), functools.partial(self._result.reject, error))
+        detail = f"You are signed in to {self._oauth.settings.gateway}. You can close this tab."
+        # The result ends the server, so it waits until the page has gone out.
+        return page(200, "Signed in", detail, functools.partial(self._result.resolve, grant))
+
+    async def _take_paste(self, address: str) -> str | None:
+        try:
+            self._result.resolve(await self._redeem(address))
+        except (code_grant.UnknownRedirect, code_grant.OfflineAccessRefused) as error:
+            return str(error)
+        return None
+
+    async def _redeem(self, redirect: str) -> Grant:
+        """Trade the code in that address for tokens. A reloaded tab gets the same tokens, since a code works once."""
+        async with self._one_address_at_a_time:
+            if self._grant is not None:
+                return self._grant
+            self._move(Event.ADDRESS_CAME)
+            try:
+                attempts = await self._attempts.unfinished()
+                return await self._obtain_and_save(lambda: code_grant.finish(self._oauth, attempts, redirect))
+            finally:
+                self._move(Event.ADDRESS_UNUSABLE)  # This changes nothing if the sign-in has ended.
+
+    async def _obtain_and_save(self, obtain: Callable[[], Awaitable[Grant]]) -> Grant:
+        """Save the tokens, or tell the waiting processes why there are none."""
+        try:
+            grant = await obtain()
+        except code_grant.UnknownRedirect:
+            raise
+        except code_grant.OfflineAccessRefused as refusal:
+            await self._attempts.add(refusal.plainer)
+            raise
+        except BridgeError as error:
+            self._move(Event.REFUSED)
+            await self._attempts.fail(str(error))
+            raise
+
+        async def save() -> None:
+            await self._keeper.save_new(grant)
+            self._grant = grant
+            self._move(Event.TOKENS_SAVED)
+            await self._attempts.clear()
+
+        await despite_cancellation(save, EXIT_GRACE_SECONDS)
+        return grant

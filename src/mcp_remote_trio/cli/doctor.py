@@ -158,7 +158,7 @@ async def _describe_sign_in(bridge: Bridge) -> str:
 
 
 def _describe_protocol(bridge: Bridge, server: JsonObject) -> str:
-    if bridge.gateway_era.era is Era.STATELESS:
+    if bridge.router.era is Era.STATELESS:
         revision = f"{STATELESS} (stateless)"
     else:
         revision = f"{server.get('protocolVersion')} (handshake)"

@@ -58,9 +58,9 @@ from ..protocol.versions import (
     own_request,
     stateless_version,
 )
+from ..retries import Backoff
 from ..shared_work import SharedWork
 from ..tasks import Supervisor
-from ..timing import Backoff
 from .last_opening import LastOpening
 from .sign_in_holds import SignInHolds, hold_seconds
 

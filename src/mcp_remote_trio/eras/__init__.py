@@ -6,7 +6,7 @@
 - To declare a capability to the gateway, add it to `request.bridge_capabilities`.
 - To tell a final result from another round, read `versions.result_type`.
 
-`gateway_era` is at the bottom, and finds out which of these applies:
+`router` is at the bottom, and finds out which of these applies:
 
 | client    | handshake gateway          | stateless gateway         |
 |-----------|----------------------------|---------------------------|

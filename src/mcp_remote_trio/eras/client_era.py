@@ -31,15 +31,15 @@ from ..protocol.versions import (
 )
 from ..settings import Environment
 from ..tasks import Supervisor
-from .gateway_era import GatewayEra
 from .input_rounds import finish_rounds
 from .open_calls import OpenCalls, cannot_ask_now, is_for_an_open_call
+from .router import EraRouter
 from .shapes import OlderClient, for_handshake_client, for_stateless_client, may_be_asked_in
 from .url_elicitation import with_links_in_message
 
 
 class ClientEra(PeerProxy):
-    def __init__(self, inner: Peer, gateway: GatewayEra, env: Environment, supervisor: Supervisor) -> None:
+    def __init__(self, inner: Peer, gateway: EraRouter, env: Environment, supervisor: Supervisor) -> None:
         super().__init__(inner)
         self._gateway = gateway
         self._open_calls = OpenCalls(self._send_round, supervisor)

@@ -20,8 +20,8 @@ from ..protocol.messages import (
 )
 from ..protocol.outcomes import failures_mean
 from ..protocol.versions import INPUT_REQUIRED, result_type, stateless_version
+from ..retries import Backoff
 from ..text import excerpt
-from ..timing import Backoff
 from .shapes import CAPABILITY_FOR
 
 MAX_ROUNDS = 32

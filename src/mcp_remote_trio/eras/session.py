@@ -28,9 +28,9 @@ from ..protocol.messages import (
 )
 from ..protocol.outcomes import may_resend
 from ..protocol.versions import LIST_CHANGES
+from ..retries import Backoff, retry
 from ..shared_work import SharedWork
 from ..tasks import Supervisor, open_supervisor
-from ..timing import Backoff
 from .shapes import merge_capabilities
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,6 @@ HANDSHAKE_SECONDS = 60
 # it if that is not open. So the first tool call waits this long for it.
 _STREAM_WAIT_SECONDS = 0.5
 _REPEAT_SECONDS = 5
-_REPEAT_TRIES = 2
 
 
 class Session:
@@ -153,14 +152,11 @@ class Session:
         """Calls are waiting for the new session, and must not fail for a subscription or a log level."""
         reason = f"No answer came in {_REPEAT_SECONDS} s."
         with trio.move_on_after(_REPEAT_SECONDS):
-            for _ in range(_REPEAT_TRIES):
-                try:
-                    await self._transport.call(request, self._client)
-                    return
-                except BridgeError as error:
-                    reason = str(error)
-                    if not error.is_transient:
-                        break
+            try:
+                await retry(lambda: self._transport.call(request, self._client), delays=[0])
+                return
+            except BridgeError as error:
+                reason = str(error)
         log.warning("%s could not be repeated in the new session: %s", request.method, reason)
 
     async def _announce_changed_lists(self) -> None:

@@ -22,9 +22,9 @@ from ..protocol.messages import (
     without,
 )
 from ..protocol.versions import LIST_CHANGES, SUBSCRIPTION_KEY
+from ..retries import Backoff
 from ..shared_work import Promise
 from ..tasks import Supervisor
-from ..timing import Backoff
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,12 @@ import enum
 import functools
 from collections.abc import AsyncIterator, Callable
 
-import trio
-
 from ..errors import BridgeError, HttpError, NotDelivered, Outcome, RpcError
 from ..gateway.client import GatewayClient
 from ..imports import preload
 from ..protocol.messages import LISTEN, Caller, Json, Notification, Request, Transport
 from ..protocol.outcomes import may_resend
+from ..retries import retry
 from ..settings import Settings
 from ..tasks import open_supervisor
 from .legacy_sse import open_sse_pipe
@@ -19,7 +18,7 @@ from .pipes import PipeTransport
 from .streamable import open_streamable_http
 
 RETRY_DELAYS = (0.25, 1)
-_PASSING_STATUSES = (502, 503, 504)
+_PROXY_FAILURE_STATUSES = (502, 503, 504)
 
 
 class TransportKind(enum.Enum):
@@ -36,14 +35,8 @@ class ChosenTransport:
         self._fallback = fallback
 
     async def call(self, request: Request, caller: Caller) -> Json:
-        for delay in RETRY_DELAYS:
-            try:
-                return await self._call_once(request, caller)
-            except BridgeError as error:
-                if not _is_worth_another_try(request, error):
-                    raise
-            await trio.sleep(delay)
-        return await self._call_once(request, caller)
+        attempt = functools.partial(self._call_once, request, caller)
+        return await retry(attempt, RETRY_DELAYS, functools.partial(_is_worth_another_try, request))
 
     async def notify(self, note: Notification) -> None:
         await self._transport.notify(note)
@@ -87,7 +80,7 @@ async def _connects(fallback: PipeTransport) -> bool:
     try:
         await fallback.connect()
     except (HttpError, RpcError, NotDelivered) as error:
-        if error.status in _PASSING_STATUSES:  # It says nothing about the transport.
+        if error.status in _PROXY_FAILURE_STATUSES:  # It says nothing about the transport.
             raise
         return False
     return True

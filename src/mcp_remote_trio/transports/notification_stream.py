@@ -8,7 +8,7 @@ import trio
 from ..errors import BridgeError, MessageError
 from ..gateway.refusals import session_lost
 from ..protocol.outcomes import suggests_lost_session
-from ..timing import Backoff
+from ..retries import Backoff
 from .events import EventReader
 from .http_session import HttpSession
 from .resumption import retry_delay

@@ -9,8 +9,8 @@ import trio
 from ..errors import INTERNAL_ERROR, METHOD_NOT_FOUND, BridgeError, RpcError
 from ..net.urls import Url
 from ..protocol.messages import Caller, Json, MessageId, Notification, Request, error_reply
+from ..retries import retry
 from ..tasks import Supervisor
-from ..timing import Backoff
 from .incoming import Handle, IncomingCall, IncomingCalls, Send
 from .outgoing import OutgoingCall
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 # Questions that the client has been sent and has not answered.
 MAX_OPEN_QUESTIONS = 2048
-_ANSWER_TRIES = 3
+_ANSWER_DELAYS = (0.5, 1)
 
 
 class Questions:
@@ -93,14 +93,9 @@ class Questions:
 
     async def _deliver(self, answer: Json) -> bool:
         """A gateway ignores a second answer to one question, so it is safe to try again."""
-        backoff = Backoff()
-        for _ in range(_ANSWER_TRIES):
-            try:
-                await self._send_answer(answer)
-                return True
-            except BridgeError as error:
-                log.debug("An answer was not delivered: %s", error)
-                if not error.is_transient:
-                    break
-            await trio.sleep(backoff.next())
-        return False
+        try:
+            await retry(lambda: self._send_answer(answer), _ANSWER_DELAYS)
+        except BridgeError as error:
+            log.debug("An answer was not delivered: %s", error)
+            return False
+        return True

@@ -10,8 +10,8 @@ import trio
 
 from ..errors import BridgeError, NetworkError
 from ..protocol.outcomes import is_harmless
+from ..retries import Backoff
 from ..tasks import open_nursery
-from ..timing import Backoff
 from .events import EventReader
 from .http_session import HttpSession
 from .outgoing import OutgoingCall

@@ -21,9 +21,9 @@ from ...errors import INTERNAL_ERROR, BridgeError, FileError, RpcError, SessionL
 from ...open_files import OpenFiles
 from ...protocol.messages import CALL_TOOL, Json, JsonObject, as_list, as_object, object_at, without
 from ...protocol.versions import is_complete
+from ...retries import Backoff
 from ...tasks import open_nursery
 from ...text import excerpt
-from ...timing import Backoff
 from ...tools.dispatchers import ToolCall
 from .download import Download
 from .fields import Output, Siblings, outputs_of, whole_number

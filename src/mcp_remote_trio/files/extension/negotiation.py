@@ -2,7 +2,7 @@
 
 import attrs
 
-from ...eras.gateway_era import GatewayEra
+from ...eras.router import EraRouter
 from ...errors import MISSING_CAPABILITY, RpcError
 from ...protocol.messages import LIST_TOOLS, Caller, Json, JsonObject, PeerProxy, Request, object_at
 from ...protocol.versions import stateless_version
@@ -27,7 +27,7 @@ UNDISCOVERED = Terms(ExtensionMode.OFF)
 class Negotiation(PeerProxy):
     """It lies beneath the catalog, so that the bridge's own listings show the same tools as the client's."""
 
-    def __init__(self, gateway: GatewayEra, takes_downloads: bool) -> None:
+    def __init__(self, gateway: EraRouter, takes_downloads: bool) -> None:
         super().__init__(gateway)
         self._gateway = gateway
         self._takes_downloads = takes_downloads

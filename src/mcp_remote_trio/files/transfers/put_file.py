@@ -9,7 +9,7 @@ import trio
 
 from ...errors import AddressRefused, BridgeError, FileError, NetworkError, TlsError
 from ...net.connection import Write
-from ...timing import Backoff
+from ...retries import RETRYABLE_STATUSES, retry
 from .. import media
 from ..progress import Progress
 from ..uploads.opening import LocalFile
@@ -18,9 +18,8 @@ from .targets import Route, UploadForm, UploadTarget
 STALL_SECONDS = 60
 # A store may check or copy a large file before it answers.
 ANSWER_SECONDS = 300
-MAX_PUTS = 3
+PUT_DELAYS = (0.5, 1)
 _BLOCK_BYTES = 2**20
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _FILE_NAME_ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A"})
 _REPLY_BYTES = 4096
 _REPLY_SECONDS = 10
@@ -38,24 +37,32 @@ class StoreReply:
         return 200 <= self.status < 300
 
 
+class _StoreIsBusy(BridgeError):
+    def __init__(self, reply: StoreReply) -> None:
+        super().__init__(f"HTTP {reply.status}")
+        self.reply = reply
+
+
 async def put_file(file: LocalFile, upload: UploadTarget, route: Route, progress: Progress) -> StoreReply:
     """Return the store's last reply. Raise if none came."""
     wrapping = Wrapping() if upload.form is None else wrapping_for(upload.form, file.name, file.media_type)
     body = _Body(file, wrapping, progress)
-    pause = Backoff(first=0.5, cap=4)
+
+    async def attempt() -> StoreReply:
+        reply = await _send_once(upload.method, body, route)
+        if reply.status in RETRYABLE_STATUSES:
+            raise _StoreIsBusy(reply)
+        return reply
+
+    def is_retryable(error: BridgeError) -> bool:
+        return isinstance(error, NetworkError | _StoreIsBusy) and not isinstance(error, AddressRefused | TlsError)
+
     with route.explained():
-        # A POST may have been applied, whatever we heard of it.
-        for _ in range(MAX_PUTS - 1 if upload.method == "PUT" else 0):
-            try:
-                reply = await _send_once(upload.method, body, route)
-                if reply.status not in _PASSING_STATUSES:
-                    return reply
-            except (AddressRefused, TlsError):
-                raise
-            except NetworkError:
-                pass
-            await trio.sleep(pause.next())
-        return await _send_once(upload.method, body, route)
+        try:
+            # A POST may have been applied, whatever we heard of it.
+            return await retry(attempt, PUT_DELAYS if upload.method == "PUT" else (), is_retryable)
+        except _StoreIsBusy as busy:
+            return busy.reply
 
 
 async def _send_once(method: str, body: "_Body", route: Route) -> StoreReply:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import trio
 
 from ....errors import AddressRefused, BridgeError, FileError, NetworkError
-from ....timing import Backoff
+from ....retries import RETRYABLE_STATUSES, Backoff
 
 T = TypeVar("T")
 
@@ -16,7 +16,6 @@ STALL_SECONDS = 20
 RETRY_SECONDS = 20
 # A connection that brings less is no sign that the trouble is over.
 _PROGRESS_BYTES = 64 * 1024
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class Stalled(FileError):
@@ -28,7 +27,7 @@ class Refused(FileError):
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
-        self.is_transient = status in _PASSING_STATUSES
+        self.is_transient = status in RETRYABLE_STATUSES
 
 
 async def unless_stalled(step: Awaitable[T]) -> T:
