@@ -20,8 +20,8 @@ import trio
 
 from mcp_remote_trio.blobs.codec import encode
 from mcp_remote_trio.blobs.message_buffer import MessageBuffer
-from mcp_remote_trio.tasks import open_supervisor
-from mcp_remote_trio.transports.stdio_client import StdioClient
+from mcp_remote_trio.common.tasks import open_supervisor
+from mcp_remote_trio.transports.stdio import StdioClient
 
 from .files import test_chunks
 from .support.client import CAPABILITIES, PATIENCE, eventually
@@ -231,7 +231,7 @@ async def test_a_cancellation_at_any_step_leaves_nothing(
 ):
     monkeypatch.setattr("tempfile.tempdir", str(world.scratch))
     monkeypatch.setattr("mcp_remote_trio.bridge.GATEWAY_IDLE_SECONDS", 0.2)
-    monkeypatch.setattr("mcp_remote_trio.retries.Backoff.next", lambda self: 0.01)
+    monkeypatch.setattr("mcp_remote_trio.common.retries.Backoff.next", lambda self: 0.01)
     gateway = await world.gateway(era, transport)
     scenario, rng = Scenario(gateway, 2 * CLIENT_SECONDS * (kind == "late")), random.Random(kind)
     await scenario.file_host.start(world.nursery)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mcp_remote_trio.shell import command_line, quote_foreign_url
+from mcp_remote_trio.common.shell import command_line, quote_foreign_url
 
 LOGIN = ["bridge", "login", "slug"]
 

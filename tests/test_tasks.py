@@ -9,10 +9,10 @@ import pytest
 import trio
 import trio.testing
 
-from mcp_remote_trio import garbage, timing
+from mcp_remote_trio.common import clock, memory
+from mcp_remote_trio.common.shared_work import Promise, SharedWork
+from mcp_remote_trio.common.tasks import open_nursery, open_supervisor, run_shielded
 from mcp_remote_trio.errors import BridgeError, FileError, Outcome, Throttled
-from mcp_remote_trio.shared_work import Promise, SharedWork
-from mcp_remote_trio.tasks import despite_cancellation, open_nursery, open_supervisor
 
 
 async def fail_when_cancelled(error):
@@ -196,7 +196,7 @@ async def test_a_closed_supervisor_drops_work_and_says_so(autojump_clock):
 async def test_work_gets_its_grace_after_a_cancellation_and_no_more(seconds, finished, autojump_clock):
     work = Work(seconds)
     with trio.move_on_after(1):
-        await despite_cancellation(work, grace=2)
+        await run_shielded(work, grace=2)
     assert work.finished == finished
 
 
@@ -208,11 +208,11 @@ async def test_work_gets_its_grace_after_a_cancellation_and_no_more(seconds, fin
 async def test_the_clock_leaves_out_the_time_in_which_the_process_was_stopped(monkeypatch, deadline, gap, counted):
     now = 0
     with monkeypatch.context() as patch:
-        patch.setattr(timing.time, "perf_counter", lambda: now)
-        clock = timing.RunningClock()
-        clock.deadline_to_sleep_time(deadline)
+        patch.setattr(clock.time, "perf_counter", lambda: now)
+        running = clock.RunningClock()
+        running.deadline_to_sleep_time(deadline)
         now += gap
-        assert clock.current_time() == counted
+        assert running.current_time() == counted
 
 
 async def test_cycles_are_collected_without_waiting_for_many_objects(autojump_clock, monkeypatch):
@@ -224,8 +224,8 @@ async def test_cycles_are_collected_without_waiting_for_many_objects(autojump_cl
     gc.disable()
     try:
         watched = [weakref.ref(Cycle()) for _ in range(50)]
-        with trio.move_on_after(garbage.INTERVAL_SECONDS + 1):
-            await garbage.collect_forever()
+        with trio.move_on_after(memory.INTERVAL_SECONDS + 1):
+            await memory.collect_forever()
         assert not any(reference() for reference in watched)
     finally:
         gc.enable()

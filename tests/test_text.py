@@ -2,7 +2,7 @@
 
 import random
 
-from mcp_remote_trio.text import cache_by_name
+from mcp_remote_trio.common.text import cache_by_name
 
 from .support.in_process import bridge_to, bytes_kept_by
 

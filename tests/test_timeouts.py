@@ -189,7 +189,7 @@ async def test_a_websocket_peer_that_goes_silent_is_noticed(world, clock):
 
 @pytest.mark.parametrize("is_given_up", [False, True], ids=["for a while", "but not for ever"])
 async def test_a_resumed_stream_that_keeps_sending_messages_is_awaited(world, clock, monkeypatch, is_given_up):
-    monkeypatch.setattr("mcp_remote_trio.transports.resumption.POLLING_SECONDS", 80 if is_given_up else 1800)
+    monkeypatch.setattr("mcp_remote_trio.transports.event_streams.POLLING_SECONDS", 80 if is_given_up else 1800)
     gateway, calls, resumptions = await world.gateway(), [], []
 
     async def cut_and_go_on_slowly(exchange):

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING
 import attrs
 
 from .auth.credentials import Credentials
-from .auth.person import Person, PersonBehindClient
-from .auth.shared_sign_in import SharedSignIn
+from .auth.sign_in.person import Person, PersonBehindClient
+from .auth.sign_in.shared import SharedSignIn
 from .client_limits.holding import FollowUpGate, Holding
 from .client_limits.slow_calls import Heartbeats, KeptCalls
 from .client_limits.tool_lists import ToolLists
+from .common.tasks import open_supervisor
 from .eras.client_era import ClientEra
 from .eras.input_rounds import InputRounds
 from .eras.router import EraRouter
@@ -27,12 +28,10 @@ from .files.layer import Files
 from .files.network import AllowedAddresses, Network
 from .files.reader.tool import READ_FILE_TOOL
 from .gateway.client import GatewayClient
-from .net.addresses import Address, is_elsewhere
 from .net.pool import GATEWAY_IDLE_SECONDS, open_pool
-from .net.urls import Url
+from .net.urls import Address, Url, is_elsewhere
 from .protocol.messages import Peer
 from .settings import Settings
-from .tasks import open_supervisor
 from .tools.catalog import Catalog
 from .tools.dispatchers import Dispatchers
 from .tools.filter import ToolFilter

@@ -14,12 +14,12 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
+from .common.text import MIB, excerpt, regex
+from .common.variables import VARIABLE, fill_in
 from .errors import ConfigError
 from .net.proxies import host_matches
 from .net.tls import ClientCertificate
 from .net.urls import Url
-from .text import MIB, excerpt, regex
-from .variables import VARIABLE, fill_in
 
 SECRET_VARIABLES = ("ARCADE_API_KEY", "ARCADE_TOKEN", "MCP_REMOTE_CLIENT_SECRET", "MCP_REMOTE_IDP_CLIENT_SECRET")
 _SLUG = regex(r"[A-Za-z0-9_][A-Za-z0-9_-]*")

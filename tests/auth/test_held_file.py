@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from mcp_remote_trio.auth.store import Store
+from mcp_remote_trio.auth.tokens.store import Store
 from mcp_remote_trio.errors import AuthError
 from mcp_remote_trio.settings import Environment
 

@@ -3,7 +3,7 @@
 import pytest
 import trio.testing
 
-from mcp_remote_trio.auth.shared_sign_in import SharedSignIn
+from mcp_remote_trio.auth.sign_in.shared import SharedSignIn
 from mcp_remote_trio.client_limits.holding import SIGN_IN_TOOL
 from mcp_remote_trio.errors import AuthError
 from mcp_remote_trio.protocol.messages import Notification

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import trio
 
-from mcp_remote_trio.auth.attempts import Attempts
-from mcp_remote_trio.auth.records import Account
+from mcp_remote_trio.auth.sign_in.attempts import Attempts
+from mcp_remote_trio.auth.tokens.records import Account
 
 from ..support.client import eventually, text_of
 from ..support.http import free_port

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import pytest
 import trio
 
-from mcp_remote_trio.auth.redirect import DEFAULT_PORT
+from mcp_remote_trio.auth.sign_in.callback import DEFAULT_PORT
 
 from ..support.client import eventually
 from ..support.http import free_port, is_listening

@@ -8,8 +8,8 @@ import pytest
 import trio
 import trio.testing
 
-from mcp_remote_trio.auth import store
-from mcp_remote_trio.auth.probation import Probation
+from mcp_remote_trio.auth.tokens import store
+from mcp_remote_trio.auth.tokens.authorizer import Probation
 from mcp_remote_trio.errors import AuthError
 from mcp_remote_trio.protocol.clients import ClientLimits
 

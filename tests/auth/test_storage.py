@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from mcp_remote_trio.auth.locks import state_file
-from mcp_remote_trio.auth.records import Account
-from mcp_remote_trio.client_limits.last_opening import LastOpening
+from mcp_remote_trio.auth.tokens.locks import state_file
+from mcp_remote_trio.auth.tokens.records import Account
+from mcp_remote_trio.client_limits.holding import LastOpening
 
 from ..support.platforms import needs_modes
 from ..support.world import TESTS

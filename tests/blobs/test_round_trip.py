@@ -8,11 +8,10 @@ from mcp_remote_trio.blobs.codec import MAX_DEPTH, decode, dumps, encode, loads
 from mcp_remote_trio.blobs.decoding import decode_base64
 from mcp_remote_trio.blobs.disk import Span
 from mcp_remote_trio.blobs.message_buffer import MessageBuffer
-from mcp_remote_trio.blobs.runs import RunScanner
-from mcp_remote_trio.blobs.spool import Spool
+from mcp_remote_trio.blobs.spool import RunScanner, Spool
 from mcp_remote_trio.blobs.text import LongText
+from mcp_remote_trio.common.open_files import OpenFiles
 from mcp_remote_trio.errors import MessageError
-from mcp_remote_trio.open_files import OpenFiles
 
 # Short enough that small documents are full of runs.
 MIN_RUN = 16

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcp_remote_trio.client_limits.tool_lists import mended
+from mcp_remote_trio.client_limits.tool_lists import with_valid_schemas
 
 from ..support.gateway import Refuse
 
@@ -66,4 +66,4 @@ async def test_one_malformed_schema_is_mended_in_a_listing_of_any_length(world, 
     ],
 )
 def test_what_a_client_would_reject_is_mended(given, shown):
-    assert mended({"name": "a"} | given, is_stateless=False) == {"name": "a", "inputSchema": OBJECT} | shown
+    assert with_valid_schemas({"name": "a"} | given, is_stateless=False) == {"name": "a", "inputSchema": OBJECT} | shown

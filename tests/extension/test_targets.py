@@ -2,8 +2,8 @@
 
 import pytest
 
-from mcp_remote_trio.files.extension.targets import parse_download_target, parse_upload_target
-from mcp_remote_trio.files.transfers.targets import Rejected
+from mcp_remote_trio.files.extension.messages import parse_download_target, parse_upload_target
+from mcp_remote_trio.files.transfers.targets import TargetRejected
 
 from ..support.client import text_of
 from ..support.http import Proxy
@@ -73,14 +73,14 @@ FAULTS_OF_A_DOWNLOAD = [
 
 @pytest.mark.parametrize("fault", FAULTS_OF_ANY_TARGET + FAULTS_OF_AN_UPLOAD, ids=str)
 def test_an_upload_target_is_rejected_without_being_quoted(fault):
-    with pytest.raises(Rejected) as rejection:
+    with pytest.raises(TargetRejected) as rejection:
         parse_upload_target(UPLOAD | fault)
     assert SIGNATURE not in str(rejection.value)
 
 
 @pytest.mark.parametrize("fault", FAULTS_OF_ANY_TARGET + FAULTS_OF_A_DOWNLOAD, ids=str)
 def test_a_download_target_is_rejected(fault):
-    with pytest.raises(Rejected):
+    with pytest.raises(TargetRejected):
         parse_download_target(DOWNLOAD | fault)
 
 

@@ -15,7 +15,7 @@ from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
 
 from mcp_remote_trio.files.reader import formats
-from mcp_remote_trio.files.reader.formats.number_formats import formatter_for
+from mcp_remote_trio.files.reader.formats.workbooks import formatter_for
 from mcp_remote_trio.files.reader.pages import Unreadable, paginate
 
 from ..support import samples

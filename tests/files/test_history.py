@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from mcp_remote_trio.files import history
-from mcp_remote_trio.files.history import Entry, History
+from mcp_remote_trio.files.history import History, HistoryEntry
 
 from ..support import samples
 from ..support.platforms import needs_modes
@@ -29,7 +29,7 @@ async def recorded(world):
 
 
 def entry(path):
-    return Entry(event="sent", gateway="g", tool="t", path=path)
+    return HistoryEntry(event="sent", gateway="g", tool="t", path=path)
 
 
 async def test_what_was_sent_refused_and_saved_is_listed_in_order(world, gateway):

@@ -13,7 +13,7 @@ import pytest
 from mcp_remote_trio.files.downloads import partial
 from mcp_remote_trio.files.downloads.folder import DownloadFolder
 from mcp_remote_trio.files.downloads.names import FileInfo
-from mcp_remote_trio.files.downloads.quarantine import mark_as_downloaded
+from mcp_remote_trio.files.downloads.partial import mark_as_downloaded
 from mcp_remote_trio.files.saved_files import SavedFiles
 
 from ..support.platforms import has_named_streams, unix_only

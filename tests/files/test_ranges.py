@@ -31,8 +31,8 @@ async def server(nursery):
 @pytest.fixture
 async def fetch(world, server, monkeypatch):
     """Gives the saved bytes, or else the reason."""
-    monkeypatch.setattr("mcp_remote_trio.files.downloads.ranges.transfer.MIN_SHARE_BYTES", SHARE)
-    monkeypatch.setattr("mcp_remote_trio.retries.Backoff.next", lambda self: 0.01)
+    monkeypatch.setattr("mcp_remote_trio.files.downloads.http_download.MIN_SHARE_BYTES", SHARE)
+    monkeypatch.setattr("mcp_remote_trio.common.retries.Backoff.next", lambda self: 0.01)
     gateway = await world.gateway()
     gateway.add_tool("export", lambda call: call.arguments)
     async with bridge_to(gateway, download_hosts=("127.0.0.1",)) as host:

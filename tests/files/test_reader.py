@@ -17,11 +17,11 @@ import trio
 from PIL import Image
 
 from mcp_remote_trio.blobs.decoding import Spelling
+from mcp_remote_trio.common.open_files import OpenFiles
 from mcp_remote_trio.errors import FileError
-from mcp_remote_trio.files.reader import reading, sandbox
+from mcp_remote_trio.files.reader import reading
 from mcp_remote_trio.files.reader.pages import Section, paginate
 from mcp_remote_trio.files.saved_files import Origin, SavedFiles, SavedRecord
-from mcp_remote_trio.open_files import OpenFiles
 
 from ..support import samples
 from ..support.client import text_of
@@ -170,11 +170,11 @@ async def test_a_picture_that_would_fill_memory_ends_only_the_child(session):
 async def test_a_child_that_takes_too_long_is_killed(tmp_path, monkeypatch, mock_clock):
     (tmp_path / "endless.py").write_text("import time\ntime.sleep(600)")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sandbox, "_CHILD", "endless")
+    monkeypatch.setattr(reading, "_CHILD", "endless")
     mock_clock.autojump_threshold = 0.3
     started = trio.current_time()
     with open(os.devnull, "r+b") as nothing, pytest.raises(FileError, match="in 45 s"):
-        await sandbox.run_child([], nothing, nothing)
+        await reading.run_child([], nothing, nothing)
     assert trio.current_time() - started == 45
 
 

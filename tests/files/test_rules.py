@@ -7,7 +7,7 @@ import uuid
 import jsonschema
 import pytest
 
-from mcp_remote_trio.files.output_schema import loosened
+from mcp_remote_trio.files.output_schema import relax_output_schema
 
 from ..support.client import text_of
 from ..support.gateway import Refuse, arcade_result
@@ -89,7 +89,7 @@ def test_a_rewritten_result_fits_the_relaxed_schema(schema):
     result = {"download_url": URL, "download_url_local_path": "/a", "content": "/a", "document": "/a"}
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(result, schema)
-    jsonschema.validate(result, loosened(schema))
+    jsonschema.validate(result, relax_output_schema(schema))
 
 
 async def test_text_that_happens_to_decode_is_left(world):

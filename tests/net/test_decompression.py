@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from mcp_remote_trio.net.decompression import DecompressionError, Decompressor, decompressors_for
+from mcp_remote_trio.net.response import DecompressionError, Decompressor, decompressors_for
 
 from ..support.fuzzing import cases, damage, split
 

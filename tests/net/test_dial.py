@@ -13,7 +13,7 @@ import trustme
 
 from mcp_remote_trio.errors import AddressRefused, NotDelivered
 from mcp_remote_trio.net.dial import Dialer
-from mcp_remote_trio.net.tls_stream import open_tls_stream
+from mcp_remote_trio.net.tls import open_tls_stream
 from mcp_remote_trio.net.urls import Url
 
 from ..support.client import eventually

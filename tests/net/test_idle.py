@@ -7,8 +7,7 @@ import time
 import pytest
 import trio
 
-from mcp_remote_trio.net.idle import IdleConnections
-from mcp_remote_trio.net.pool import GATEWAY_IDLE_SECONDS, SWEEP_SECONDS
+from mcp_remote_trio.net.pool import GATEWAY_IDLE_SECONDS, SWEEP_SECONDS, IdleConnections
 
 from ..support.in_process import bridge_to, until
 

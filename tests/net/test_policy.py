@@ -4,13 +4,12 @@ import pytest
 
 from mcp_remote_trio.auth.challenge import parse_challenge
 from mcp_remote_trio.auth.credentials import may_receive_arcade_secrets
-from mcp_remote_trio.auth.endpoints import Endpoints
+from mcp_remote_trio.auth.oauth.http import Endpoints
 from mcp_remote_trio.bridge import may_sign_in_at
 from mcp_remote_trio.errors import AuthError, ProxyError
 from mcp_remote_trio.files.network import AllowedAddresses
-from mcp_remote_trio.net.addresses import is_loopback, is_public, parse_address
 from mcp_remote_trio.net.proxies import proxy_for
-from mcp_remote_trio.net.urls import Url
+from mcp_remote_trio.net.urls import Url, is_loopback, is_public, parse_address
 from mcp_remote_trio.settings import Environment, Settings
 
 NOT_PUBLIC = """

@@ -4,8 +4,7 @@ import pytest
 
 from mcp_remote_trio.errors import ProxyError
 from mcp_remote_trio.net.dial import describe_proxy_refusal
-from mcp_remote_trio.net.proxies import proxy_for, read_proxy_settings
-from mcp_remote_trio.net.system_proxies import SystemProxies
+from mcp_remote_trio.net.proxies import SystemProxies, proxy_for, read_proxy_settings
 from mcp_remote_trio.net.urls import Url
 
 from ..support.http import Proxy

@@ -9,14 +9,14 @@ import attrs
 import trio
 import trio.testing
 
-from mcp_remote_trio.auth.person import PersonBehindClient
+from mcp_remote_trio.auth.sign_in.person import PersonBehindClient
 from mcp_remote_trio.bridge import open_bridge
+from mcp_remote_trio.common.open_files import OpenFiles
+from mcp_remote_trio.common.shared_work import Promise
+from mcp_remote_trio.common.tasks import open_supervisor
 from mcp_remote_trio.net.urls import Url
-from mcp_remote_trio.open_files import OpenFiles
 from mcp_remote_trio.protocol.messages import Notification, Request
 from mcp_remote_trio.settings import Environment, Settings
-from mcp_remote_trio.shared_work import Promise
-from mcp_remote_trio.tasks import open_supervisor
 
 
 @attrs.define

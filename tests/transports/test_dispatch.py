@@ -6,16 +6,15 @@ import pytest
 import trio
 import trio.testing
 
-from mcp_remote_trio.blobs.envelope import END_BYTES, Envelope, guess_envelope
-from mcp_remote_trio.blobs.message_buffer import MessageBuffer
+from mcp_remote_trio.blobs.message_buffer import END_BYTES, Envelope, MessageBuffer, guess_envelope
+from mcp_remote_trio.common.open_files import OpenFiles
+from mcp_remote_trio.common.tasks import Supervisor
 from mcp_remote_trio.errors import BridgeError, RpcError
 from mcp_remote_trio.net.urls import Url
-from mcp_remote_trio.open_files import OpenFiles
 from mcp_remote_trio.protocol.messages import Request
 from mcp_remote_trio.protocol.versions import SUBSCRIPTION_KEY
-from mcp_remote_trio.tasks import Supervisor
-from mcp_remote_trio.transports.dispatch import PipeDispatcher
-from mcp_remote_trio.transports.outgoing import OutgoingCalls
+from mcp_remote_trio.transports.in_flight import OutgoingCalls
+from mcp_remote_trio.transports.message_router import PipeMessageRouter
 
 LARGE = "QUJD" * 100_000
 
@@ -39,7 +38,9 @@ class Client:
 class Pipe:
     def __init__(self, nursery):
         self.answers, self.client = [], Client()
-        self.dispatcher = PipeDispatcher(Url.parse("ws://localhost"), Supervisor(nursery), OutgoingCalls(), self._send)
+        self.dispatcher = PipeMessageRouter(
+            Url.parse("ws://localhost"), Supervisor(nursery), OutgoingCalls(), self._send
+        )
         self.dispatcher.standing_caller = self.client
 
     async def _send(self, answer):

@@ -2,7 +2,7 @@
 
 import re
 
-from ..text import regex
+from ..common.text import regex
 
 # Its parameters, by lower-case name.
 Challenge = dict[str, str]

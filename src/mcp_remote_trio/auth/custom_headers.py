@@ -8,10 +8,10 @@ from pathlib import Path
 
 import trio
 
+from ..common.variables import fill_in
 from ..errors import ConfigError
 from ..net.headers import Headers
 from ..protocol.headers import HEADER_NAME
-from ..variables import fill_in
 
 COMMAND_SECONDS = 30
 _RESERVED = {"host", "content-length", "transfer-encoding", "connection", "mcp-session-id", "mcp-protocol-version"}

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import attrs
 import pybase64
 
-from ..text import regex
+from ..common.text import regex
 from .disk import Span
 from .text import Text
 

@@ -9,9 +9,9 @@ import attrs
 import pybase64
 import trio
 
+from ..common.open_files import OpenFiles, SharedFile
+from ..common.system import explain
 from ..errors import FileError
-from ..open_files import OpenFiles, SharedFile
-from ..system import explain
 
 # A multiple of three, so that blocks encode to base64 with no padding between them.
 BLOCK_BYTES = 3 * 128 * 1024

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
+from ..common.text import regex
 from ..errors import MessageError
 from ..protocol.messages import Json
-from ..text import regex
 from .codec import dumps, loads
 from .text import LongText, Text, start_of
 

@@ -7,7 +7,7 @@ that `is_relayed`. msgspec is imported where it is used, since most bridges see 
 import abc
 from collections.abc import Iterator
 
-from ..text import regex
+from ..common.text import regex
 
 # The most that is worked on in one step, so that no copy is large and other threads get their turn.
 WINDOW_BYTES = 64 * 1024

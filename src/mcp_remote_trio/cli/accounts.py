@@ -12,11 +12,11 @@ import attrs
 import trio
 
 from .. import NAME
-from ..auth.attempts import Attempts
-from ..auth.authorizer import account_of
-from ..auth.oauth import OAuth
-from ..auth.records import Tokens
-from ..auth.store import KEYCHAIN_SECONDS, NO_REFRESH_TOKEN, Entry, Store
+from ..auth.oauth.token_endpoint import OAuth
+from ..auth.sign_in.attempts import Attempts
+from ..auth.tokens.authorizer import account_of
+from ..auth.tokens.records import Tokens
+from ..auth.tokens.store import KEYCHAIN_SECONDS, NO_REFRESH_TOKEN, Store, StoredSignIn
 from ..bridge import may_sign_in_at, open_bridge
 from ..errors import BridgeError, KeychainPending
 from ..net.pool import open_pool
@@ -75,7 +75,7 @@ async def logout(options: argparse.Namespace) -> int:
     return 0
 
 
-async def _sign_out(env: Environment, store: Store, entry: Entry, certificate: ClientCertificate | None) -> None:
+async def _sign_out(env: Environment, store: Store, entry: StoredSignIn, certificate: ClientCertificate | None) -> None:
     # Without the lock, a running bridge could refresh the tokens and save them again.
     async with store.refresh_lock(entry.account).held():
         was_revoked = await _revoke(env, store, entry, certificate)
@@ -88,7 +88,7 @@ async def _sign_out(env: Environment, store: Store, entry: Entry, certificate: C
     show(f"Signed out of {_name_of(entry)}. {how}")
 
 
-async def _revoke(env: Environment, store: Store, entry: Entry, certificate: ClientCertificate | None) -> bool:
+async def _revoke(env: Environment, store: Store, entry: StoredSignIn, certificate: ClientCertificate | None) -> bool:
     """Signing out must work offline too, so a failure is only reported."""
     gateway = Url.parse(entry.account.gateway)
     with trio.move_on_after(_REVOKE_SECONDS), contextlib.suppress(BridgeError):
@@ -115,12 +115,12 @@ async def status(options: argparse.Namespace) -> int:
     return 0
 
 
-async def _all_entries(store: Store) -> list[Entry]:
+async def _all_entries(store: Store) -> list[StoredSignIn]:
     by_account = await store.entries()
     return list(by_account.values())
 
 
-def _summary(store: Store, entry: Entry) -> JsonObject:
+def _summary(store: Store, entry: StoredSignIn) -> JsonObject:
     grant = entry.grant
     return {
         "gateway": without_query(entry.account.gateway),
@@ -154,7 +154,7 @@ def _local_expiry_time(tokens: Tokens) -> str | None:
     return expiry.isoformat(timespec="seconds")
 
 
-def _name_of(entry: Entry) -> str:
+def _name_of(entry: StoredSignIn) -> str:
     account = entry.account
     name = without_query(account.gateway)
     if account.profile:

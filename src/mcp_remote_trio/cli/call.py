@@ -1,4 +1,7 @@
-"""`call`: runs one tool. Stdout gets only the result, or the file with `--output -`, so that it can feed a pipe."""
+"""`call`: runs one tool. Stdout gets only the result, or the file with `--output -`, so that it can feed a pipe.
+
+A tool's arguments from `key=value` words, typed by its schema.
+"""
 
 import argparse
 import contextlib
@@ -13,9 +16,12 @@ import attrs
 import trio
 
 from .. import NAME
-from ..blobs.codec import dumps, encode
+from ..blobs.codec import ExactNumber, decode, dumps, encode
 from ..blobs.disk import BLOCK_BYTES
-from ..errors import BridgeError, ConfigError, FileError, RpcError
+from ..common.open_files import OpenFiles
+from ..common.system import explain, retry_on_sharing_violation
+from ..common.text import canonical_name, did_you_mean, excerpt, human_size, regex
+from ..errors import BridgeError, ConfigError, FileError, MessageError, RpcError
 from ..files import media
 from ..files.downloads.folder import DownloadFolder, Saved
 from ..files.downloads.names import FileInfo
@@ -23,17 +29,71 @@ from ..files.downloads.partial import PartialFile
 from ..files.downloads.render import entry_for
 from ..files.output_schema import SAVED_FILES_KEY
 from ..files.saved_files import HEAD_BYTES, SavedFiles, SavedRecord
-from ..open_files import OpenFiles
-from ..protocol.messages import CALL_TOOL, AddedBlock, JsonObject, Request, as_list, as_object, object_at
+from ..protocol.messages import CALL_TOOL, AddedBlock, Json, JsonObject, Request, as_list, as_object, object_at
+from ..protocol.schemas import SchemaCursor, is_open
 from ..settings import Settings, absolute_path
-from ..system import despite_other_readers, explain
-from ..text import canonical_name, excerpt, human_size, nearest, regex
 from ..transports.descriptors import Descriptor
-from .arguments import parse_json_arguments, parse_pairs
 from .client import TerminalClient, connect
 from .options import read_settings
 from .terminal import as_json_text, show, show_json, tell, whole_text, writing_to_stdout
 from .transfer_bar import TransferBar
+
+_JSON_TYPES: dict[str, tuple[type, ...]] = {
+    "integer": (int,),
+    "number": (int, float, ExactNumber),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+}
+
+
+def parse_json_arguments(source: bytes) -> JsonObject:
+    try:
+        arguments = decode(source)
+    except MessageError as error:
+        raise ConfigError(f"The text given as arguments {error}.") from None
+    if not isinstance(arguments, dict):
+        raise ConfigError("The arguments must be one JSON object.")
+    return arguments
+
+
+def parse_pairs(pairs: list[str], schema: JsonObject) -> JsonObject:
+    cursor = SchemaCursor.of(schema)
+    arguments: JsonObject = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise ConfigError(f"{excerpt(pair)!r} is not KEY=VALUE. The keys are: {', '.join(cursor.properties)}.")
+        if key not in cursor.properties and not is_open(cursor.forms) and cursor.properties:
+            advice = did_you_mean(key, cursor.properties) or f" It takes: {', '.join(cursor.properties)}."
+            raise ConfigError(f"The tool has no parameter {excerpt(key)!r}.{advice}")
+        value = _typed(key, text, cursor.at(key))
+        if isinstance(value, list):
+            arguments[key] = [*as_list(arguments.get(key)), *value]
+        elif key in arguments:
+            raise ConfigError(f"{key} is given twice.")
+        else:
+            arguments[key] = value
+    return arguments
+
+
+def _typed(key: str, text: str, cursor: SchemaCursor) -> Json:
+    types = cursor.types
+    if "string" in types:
+        return text
+    try:
+        value = decode(os.fsencode(text.lower() if types == {"boolean"} else text))
+    except MessageError:
+        if not types:
+            return text
+    else:
+        has_right_type = any(type(value) in _JSON_TYPES.get(name, ()) for name in types)
+        if has_right_type or value is None or not types:
+            return value
+    if "array" in types and not text.lstrip().startswith("["):  # One item; the key may be repeated.
+        return [_typed(key, text, cursor.item())]
+    raise ConfigError(f"{key} takes {' or '.join(sorted(types))}, written as JSON, not {excerpt(text)!r}.")
+
 
 # As `--output`, and as the path that a result then names for the file.
 _STDOUT = Path("-")
@@ -85,7 +145,7 @@ def _move(saved: Saved, output: Path) -> None:
     try:
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(output, saved.path)
-        despite_other_readers(lambda: saved.path.replace(output))
+        retry_on_sharing_violation(lambda: saved.path.replace(output))
     except OSError as error:
         raise FileError(f"Could not move {saved.path} to {output}: {explain(error)}") from None
     saved.path = output
@@ -212,7 +272,7 @@ async def _read_stdin() -> bytes:
 def _find(name: str, tools: list[JsonObject], settings: Settings) -> JsonObject:
     alike = [tool for tool in tools if canonical_name(tool["name"]) == canonical_name(name)]
     if not alike:
-        advice = nearest(name, (tool["name"] for tool in tools)) or f" `{NAME} tools` lists them."
+        advice = did_you_mean(name, (tool["name"] for tool in tools)) or f" `{NAME} tools` lists them."
         if settings.filters_tools:
             raise ConfigError(f"{excerpt(name)!r} is none of the tools that your options leave visible.{advice}")
         raise ConfigError(f"The gateway has no tool {excerpt(name)!r}.{advice}")

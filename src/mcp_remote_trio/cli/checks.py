@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from ..common.text import printable
 from ..protocol.messages import JsonObject
-from ..text import printable
 from .install.clients import ClientApp
 from .terminal import BOLD, DIM, GREEN, RED, show_styled, styled
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from .. import NAME, __version__
 from ..bridge import Bridge, open_bridge
+from ..common.text import excerpt
 from ..errors import METHOD_NOT_FOUND, ConfigError, RpcError
 from ..files.downloads.folder import DownloadFolder
 from ..protocol.messages import (
@@ -23,7 +24,6 @@ from ..protocol.messages import (
 from ..protocol.paging import list_tools
 from ..protocol.versions import LATEST_HANDSHAKE
 from ..settings import Settings
-from ..text import excerpt
 from .person import TerminalPerson
 
 

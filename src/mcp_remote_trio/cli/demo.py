@@ -1,26 +1,161 @@
-"""`demo`: the main job, against a built-in gateway."""
+"""`demo`: the main job, against a built-in gateway.
+
+A gateway with an upload tool, and download tools shaped like Google Drive's. Files live in memory.
+
+Drives the real bridge as a child process, one request at a time, as an MCP client would.
+"""
 
 import argparse
+import contextlib
 import hashlib
 import json
 import os
+import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 
+import pybase64
 import trio
 
-from ..demo.client import DemoClient, start_bridge
-from ..demo.gateway import DOWNLOAD, UPLOAD, DemoGateway
+from ..common.tasks import open_nursery
+from ..common.text import MIB, human_size
 from ..errors import BridgeError
-from ..net.server import LOOPBACK, listen, port_of, serve_http
-from ..protocol.messages import CALL_TOOL, INITIALIZE, LIST_TOOLS, Json, JsonObject
+from ..files.downloads.chunks import CHUNK_BYTES
+from ..net.server import LOOPBACK, HttpServerRequest, Reply, listen, port_of, serve_http
+from ..protocol.messages import CALL_TOOL, INITIALIZE, LIST_TOOLS, Json, JsonObject, Request, text_block
 from ..protocol.versions import LATEST_HANDSHAKE
 from ..settings import absolute_path
-from ..tasks import open_nursery
-from ..text import MIB, human_size
 from .options import read_environment
 from .terminal import show
+
+UPLOAD = "Demo_UploadFile"
+DOWNLOAD = "Demo_DownloadFile"
+CHUNK = "Demo_DownloadFileChunk"
+# The tools that are listed. The bridge derives CHUNK's name from DOWNLOAD's.
+_PARAMETERS = {
+    UPLOAD: {"filename": "The file's name.", "file_content_base64": "The file's bytes, base64-encoded."},
+    DOWNLOAD: {"file_path_or_id": "The file's name."},
+}
+
+
+class DemoGateway:
+    def __init__(self) -> None:
+        self.bytes_moved = 0
+        self.chunks_served = 0
+        self._files: dict[str, bytes] = {}
+
+    async def answer(self, request: HttpServerRequest) -> Reply:
+        if request.method != "POST":
+            return Reply(405)
+        body = await trio.to_thread.run_sync(self._response_body, request.body)
+        self.bytes_moved += len(request.body) + len(body)
+        if not body:
+            return Reply(202)
+        return Reply(200, {"Content-Type": "application/json"}, body)
+
+    def _response_body(self, request_body: bytes) -> bytes:
+        """Empty for a notification."""
+        message = json.loads(request_body)
+        method = message["method"]
+        if "id" not in message:
+            return b""
+        result = self._result(method, message.get("params", {}))
+        return json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}).encode()
+
+    def _result(self, method: str, params: JsonObject) -> JsonObject:
+        if method == INITIALIZE:
+            return {
+                "protocolVersion": params["protocolVersion"],
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "demo", "version": "1"},
+            }
+        if method == LIST_TOOLS:
+            return {"tools": [_tool(name, parameters) for name, parameters in _PARAMETERS.items()]}
+        if method == CALL_TOOL:
+            tools = {UPLOAD: self._upload, DOWNLOAD: self._download, CHUNK: self._chunk}
+            run_tool = tools[params["name"]]
+            payload = run_tool(params["arguments"])
+            # Twice, as Arcade sends it.
+            return {"content": [text_block(json.dumps(payload))], "structuredContent": payload}
+        return {}
+
+    def _upload(self, arguments: JsonObject) -> JsonObject:
+        name = arguments["filename"]
+        content = pybase64.b64decode(arguments["file_content_base64"], validate=True)
+        self._files[name] = content
+        return {"id": name, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+    def _download(self, arguments: JsonObject) -> JsonObject:
+        name = arguments["file_path_or_id"]
+        content = self._files[name]
+        about = {"id": name, "name": name, "size": len(content)}
+        if len(content) > CHUNK_BYTES:
+            return about | {"requires_chunked_download": True, "total_size_bytes": len(content)}
+        return about | {"content": pybase64.b64encode_as_string(content)}
+
+    def _chunk(self, arguments: JsonObject) -> JsonObject:
+        self.chunks_served += 1
+        content = self._files[arguments["file_path_or_id"]]
+        start = arguments["start_byte"]
+        end = start + arguments["chunk_size"]
+        chunk = pybase64.b64encode_as_string(content[start:end])
+        return {"chunk_start_byte": start, "total_size_bytes": len(content), "content": chunk}
+
+
+def _tool(name: str, parameters: dict[str, str]) -> JsonObject:
+    properties = {key: {"type": "string", "description": text} for key, text in parameters.items()}
+    return {"name": name, "inputSchema": {"type": "object", "properties": properties, "required": list(parameters)}}
+
+
+_EXIT_SECONDS = 5
+
+
+class DemoClient:
+    def __init__(self, process: trio.Process) -> None:
+        assert process.stdin and process.stdout
+        self._stream = trio.StapledStream(process.stdin, process.stdout)
+        # In both directions: what a model's context would have had to hold.
+        self.bytes_seen = 0
+
+    async def request(self, method: str, params: JsonObject) -> Json:
+        request = Request(method, params).to_json(1)
+        sent = json.dumps(request).encode() + b"\n"
+        await self._stream.send_all(sent)
+        received = await self._receive_line()
+        self.bytes_seen += len(sent) + len(received)
+
+        response = json.loads(received)
+        if "error" in response:
+            raise BridgeError(response["error"]["message"])
+        result = response["result"]
+        if result.get("isError"):
+            raise BridgeError(result["content"][0]["text"])
+        return result
+
+    async def _receive_line(self) -> bytes:
+        line = b""
+        while not line.endswith(b"\n"):
+            data = await self._stream.receive_some()
+            if not data:
+                raise BridgeError("The bridge exited before it answered.")
+            line += data
+        return line
+
+
+@contextlib.asynccontextmanager
+async def start_bridge(arguments: list[str], environ: dict[str, str]) -> AsyncIterator[DemoClient]:
+    command = [sys.executable, "-m", "mcp_remote_trio", *arguments]
+    process = await trio.lowlevel.open_process(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environ)
+    try:
+        yield DemoClient(process)
+    finally:
+        process.terminate()
+        with trio.move_on_after(_EXIT_SECONDS, shield=True):
+            await process.wait()
+
 
 SAMPLE_BYTES = 12 * MIB
 # The user's limits apply, but not their credentials, nor a switch that would leave nothing to show.

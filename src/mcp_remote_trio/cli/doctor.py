@@ -9,9 +9,12 @@ from typing import TypeVar
 import attrs
 import trio
 
-from ..auth.store import NO_REFRESH_TOKEN
+from ..auth.tokens.store import NO_REFRESH_TOKEN
 from ..blobs.disk import UserFile
 from ..bridge import Bridge, open_bridge
+from ..common.open_files import OpenFiles
+from ..common.tasks import open_supervisor
+from ..common.text import excerpt
 from ..errors import AuthError, BridgeError, ConfigError, ProxyError, SignInRequired, TlsError
 from ..files.downloads.partial import PartialFile
 from ..files.reader.tool import READ_FILE_TOOL
@@ -19,12 +22,9 @@ from ..files.uploads.host import UploadHost
 from ..files.uploads.opening import LocalFile
 from ..net.headers import USER_AGENT
 from ..net.urls import Url
-from ..open_files import OpenFiles
 from ..protocol.messages import JsonObject, as_object
 from ..protocol.versions import STATELESS, Era
 from ..settings import Settings
-from ..tasks import open_supervisor
-from ..text import excerpt
 from .checks import check_line, is_healthy, show_check, with_tool_limits
 from .client import TerminalClient
 from .install.checking import check_every_entry

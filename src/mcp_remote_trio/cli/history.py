@@ -6,8 +6,8 @@ import datetime
 import attrs
 import trio
 
-from ..files.history import Entry, History
-from ..text import human_size, printable
+from ..common.text import human_size, printable
+from ..files.history import History, HistoryEntry
 from .options import read_environment
 from .terminal import RED, show_json, show_styled, styled, tell
 
@@ -24,7 +24,7 @@ async def history(options: argparse.Namespace) -> int:
     return 0
 
 
-def _line_for(entry: Entry) -> str:
+def _line_for(entry: HistoryEntry) -> str:
     local_time = datetime.datetime.fromisoformat(entry.time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
     size = "" if entry.size is None else f" ({human_size(entry.size)})"
     direction = "from" if entry.event == "saved" else "to"

@@ -12,10 +12,10 @@ from typing import NoReturn
 import trio
 
 from .. import NAME
+from ..common.clock import RunningClock
+from ..common.tasks import open_nursery
+from ..common.text import printable
 from ..errors import BridgeError, ConfigError
-from ..tasks import open_nursery
-from ..text import printable
-from ..timing import RunningClock
 from .parsing import COMMANDS, TAKES_AN_ENTRY, parse_arguments
 
 # Windows has no SIGHUP.

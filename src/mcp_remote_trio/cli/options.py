@@ -14,21 +14,21 @@ from typing import Any, Self
 import attrs
 
 from .. import NAME
+from ..common.logs import start_logging
+from ..common.shell import command_line
+from ..common.text import regex, word_set
+from ..common.variables import fill_in, has_variable
 from ..errors import ConfigError
 from ..files.workspace import started_in
-from ..logs import start_logging
 from ..settings import OPTIONS, SIGN_IN, Environment, Option, Settings, absolute_path, gateway_url
-from ..shell import command_line
-from ..text import regex, vocabulary
-from ..variables import fill_in, has_variable
 from .terminal import without_query
 
 # The options that decide which sign-in is made, and so belong in a suggested `login` command.
-LOGIN_FLAGS = vocabulary("--allow-http --header-file --tls-cert --tls-key --profile") | {
+LOGIN_FLAGS = word_set("--allow-http --header-file --tls-cert --tls-key --profile") | {
     flag for flag, (_, option) in OPTIONS.items() if option.heading == SIGN_IN
 }
 # Their values may be secrets. The variables in them are filled in when they are used.
-HEADER_FLAGS = vocabulary("--header --header-command")
+HEADER_FLAGS = word_set("--header --header-command")
 _OPPOSITES = {"--resource": "--no-resource", "--no-resource": "--resource"}
 _NEEDED_BY_GRANT = {
     "client-credentials": ("--client-id",),

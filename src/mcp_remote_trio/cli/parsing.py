@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
 from .. import NAME, __version__
+from ..common.text import regex
 from ..settings import COMMON, OPTIONS, absolute_path
-from ..text import regex
 
 
 class Command(NamedTuple):

@@ -5,8 +5,8 @@ import contextlib
 import sys
 
 from .. import NAME, bridge
-from ..garbage import collect_forever, use_one_heap
-from ..tasks import open_supervisor
+from ..common.memory import collect_forever, use_one_heap
+from ..common.tasks import open_supervisor
 from .options import read_settings
 from .terminal import without_query
 

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 
 from ..blobs.codec import encode
+from ..common.text import UNPRINTABLE, printable
 from ..protocol.messages import Json
-from ..text import UNPRINTABLE, printable
 from ..transports.descriptors import Descriptor
 
 # ANSI "select graphic rendition" codes.

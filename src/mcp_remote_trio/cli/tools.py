@@ -6,9 +6,9 @@ import json
 import textwrap
 from collections.abc import Iterator
 
+from ..common.text import canonical_name, excerpt, is_glob, printable
 from ..protocol.messages import JsonObject, as_list, as_object, as_text
 from ..protocol.schemas import SchemaCursor
-from ..text import canonical_name, excerpt, is_glob, printable
 from .client import connect
 from .options import read_settings
 from .terminal import BOLD, DIM, GREEN, show_json, show_styled, styled, tell, whole_text

@@ -2,18 +2,30 @@
 
 A person or a network may take minutes, and a client will not. So each request is held for as long as the client
 waits, and is then answered here in a way that lets the client carry on. It is told when its lists have changed.
+
+What the gateway last answered to a client's opening, for when the next one has to be answered in its place.
+
+It is one file for each account and era: {"version": 1, "result": ...}. A file that cannot be used is only ignored.
 """
 
+import contextlib
+import json
 import logging
 import math
+from pathlib import Path
 
 import trio
 
 from .. import NAME, __version__
 from ..auth.challenge import parse_challenge
-from ..auth.credentials import Credentials
-from ..auth.flow import static_credential_refused
-from ..auth.shared_sign_in import SharedSignIn
+from ..auth.credentials import Credentials, static_credential_refused
+from ..auth.sign_in.shared import SharedSignIn
+from ..auth.tokens.locks import state_file
+from ..auth.tokens.records import Account
+from ..common.retries import Backoff
+from ..common.shared_work import SharedWork
+from ..common.system import write_atomically
+from ..common.tasks import Supervisor
 from ..errors import (
     METHOD_NOT_FOUND,
     AuthError,
@@ -58,11 +70,35 @@ from ..protocol.versions import (
     own_request,
     stateless_version,
 )
-from ..retries import Backoff
-from ..shared_work import SharedWork
-from ..tasks import Supervisor
-from .last_opening import LastOpening
 from .sign_in_holds import SignInHolds, hold_seconds
+
+FORMAT_VERSION = 1
+_KEPT = ("capabilities", "instructions", "serverInfo")
+
+
+class LastOpening:
+    def __init__(self, folder: Path, account: Account) -> None:
+        self._folder = folder
+        self._account = account
+
+    async def recall(self, method: str) -> JsonObject:
+        with contextlib.suppress(OSError, ValueError):
+            record = as_object(json.loads(await trio.Path(self._path(method)).read_bytes()))
+            if record.get("version") == FORMAT_VERSION:
+                return object_at(record, "result")
+        return {}
+
+    async def remember(self, method: str, result: JsonObject) -> None:
+        kept = {key: result[key] for key in _KEPT if key in result}
+        if kept != await self.recall(method):
+            with contextlib.suppress(OSError, TypeError):  # Part of a very large one may be on disk.
+                content = json.dumps({"version": FORMAT_VERSION, "result": kept}).encode()
+                await trio.Path(self._folder).mkdir(0o700, parents=True, exist_ok=True)
+                await trio.to_thread.run_sync(write_atomically, self._path(method), content)
+
+    def _path(self, method: str) -> Path:
+        return state_file(self._folder, "opening", f"{self._account.key} {method}", ".json")
+
 
 log = logging.getLogger(__name__)
 

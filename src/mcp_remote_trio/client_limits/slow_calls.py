@@ -12,10 +12,12 @@ from collections.abc import Callable
 import attrs
 import trio
 
+from ..common.open_files import OpenFiles
+from ..common.shared_work import Promise
+from ..common.tasks import Supervisor
 from ..eras.input_rounds import finish_rounds
 from ..files.output_schema import admits_anything
-from ..open_files import OpenFiles
-from ..protocol.clients import in_time_for
+from ..protocol.clients import seconds_to_answer
 from ..protocol.messages import (
     CALL_TOOL,
     CANCELLED,
@@ -36,8 +38,6 @@ from ..protocol.messages import (
     tool_error,
     without,
 )
-from ..shared_work import Promise
-from ..tasks import Supervisor
 
 WAIT_TOOL = "mcp_remote_wait"
 WAIT_ENTRY: JsonObject = {
@@ -181,7 +181,7 @@ class KeptCalls(PeerProxy):
         call.has_waiter.set()
         # A little after the layers beneath would answer, since theirs is the better answer.
         limit = request.client.call_seconds
-        deadline = request.arrived_at + (2 * in_time_for(limit) + limit) / 3
+        deadline = request.arrived_at + (2 * seconds_to_answer(limit) + limit) / 3
         try:
             with trio.move_on_at(deadline):
                 await call.outcome.settled.wait()

@@ -10,7 +10,7 @@ import trio
 from ..blobs.codec import encode
 from ..blobs.tool_list import has_tools, joined_tools, named_tools, rewrite_tools, with_tool_added
 from ..errors import BridgeError
-from ..protocol.clients import UNKNOWN_CLIENT, in_time_for
+from ..protocol.clients import UNKNOWN_CLIENT, seconds_to_answer
 from ..protocol.messages import LIST_TOOLS, Caller, Json, JsonObject, PeerProxy, Request, as_object, without
 from ..protocol.paging import Pages
 from ..protocol.schemas import descendants, resolve
@@ -32,7 +32,9 @@ class ToolLists(PeerProxy):
         if listing.get("nextCursor") is not None:
             listing = await self._with_later_pages(listing, request, caller)
         is_stateless = bool(stateless_version(request))
-        listing = rewrite_tools(listing, lambda tool: mended(tool, is_stateless), concerns=_has_output_schema)
+        listing = rewrite_tools(
+            listing, lambda tool: with_valid_schemas(tool, is_stateless), concerns=_has_output_schema
+        )
         if request.client.needs_wait_tool and request.param("cursor") is None:
             is_listed = any(name == WAIT_TOOL for name, _ in named_tools(listing))  # The gateway is a bridge too.
             return listing if is_listed else with_tool_added(listing, WAIT_ENTRY)
@@ -42,7 +44,7 @@ class ToolLists(PeerProxy):
         """Join as many pages as the client has room and time for. It can still ask for the rest itself."""
         pages, joined = Pages(self._inner.call, request, caller, first), [first]
         room = (request.client.max_line_bytes or UNKNOWN_CLIENT.max_result_bytes) * 0.99 - encode(first).size
-        cursor, deadline = pages.cursor, request.arrived_at + in_time_for(request.client.first_lists_seconds)
+        cursor, deadline = pages.cursor, request.arrived_at + seconds_to_answer(request.client.first_lists_seconds)
         with trio.move_on_at(deadline), contextlib.suppress(BridgeError):
             while (page := await pages.read_next()) is not None and (room := room - encode(page).size) > 0:
                 joined.append(page)
@@ -57,7 +59,7 @@ def _has_output_schema(head: JsonObject) -> bool:
     return "outputSchema" in head and head["outputSchema"] != {"type": "object"}
 
 
-def mended(tool: JsonObject, is_stateless: bool) -> JsonObject | None:
+def with_valid_schemas(tool: JsonObject, is_stateless: bool) -> JsonObject | None:
     """Return a tool's entry without what a client would reject. Return None if it has no name to call it by."""
     if not isinstance(tool.get("name"), str):
         return None

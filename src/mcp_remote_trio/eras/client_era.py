@@ -2,6 +2,7 @@
 
 import trio
 
+from ..common.tasks import Supervisor
 from ..errors import URL_ELICITATION_REQUIRED, BridgeError, RpcError
 from ..protocol.clients import limits_of
 from ..protocol.messages import (
@@ -30,7 +31,6 @@ from ..protocol.versions import (
     stateless_version,
 )
 from ..settings import Environment
-from ..tasks import Supervisor
 from .input_rounds import finish_rounds
 from .open_calls import OpenCalls, cannot_ask_now, is_for_an_open_call
 from .router import EraRouter

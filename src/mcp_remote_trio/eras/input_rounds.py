@@ -4,6 +4,8 @@ import os
 
 import trio
 
+from ..common.retries import Backoff
+from ..common.text import excerpt
 from ..errors import BridgeError, Outcome
 from ..protocol.messages import (
     ELICIT,
@@ -20,8 +22,6 @@ from ..protocol.messages import (
 )
 from ..protocol.outcomes import failures_mean
 from ..protocol.versions import INPUT_REQUIRED, result_type, stateless_version
-from ..retries import Backoff
-from ..text import excerpt
 from .shapes import CAPABILITY_FOR
 
 MAX_ROUNDS = 32

@@ -12,8 +12,10 @@ from collections.abc import Awaitable, Callable
 import attrs
 import trio
 
+from ..common.open_files import OpenFiles
+from ..common.shared_work import Promise
+from ..common.tasks import Supervisor
 from ..errors import INVALID_PARAMS, METHOD_NOT_FOUND, BridgeError, Outcome, RpcError
-from ..open_files import OpenFiles
 from ..protocol.messages import (
     PING,
     PROGRESS,
@@ -31,8 +33,6 @@ from ..protocol.messages import (
 )
 from ..protocol.outcomes import advice_for
 from ..protocol.versions import INPUT_REQUIRED, STATELESS
-from ..shared_work import Promise
-from ..tasks import Supervisor
 from .shapes import CAPABILITY_FOR
 
 ANSWER_SECONDS = 600

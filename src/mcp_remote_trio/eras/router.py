@@ -20,8 +20,10 @@ import functools
 
 import attrs
 
+from ..common.open_files import OpenFiles
+from ..common.shared_work import SharedWork
+from ..common.tasks import Running, Supervisor
 from ..errors import AuthError, BridgeError, HttpError, NotDelivered, Outcome, RpcError, SignInRequired
-from ..open_files import OpenFiles
 from ..protocol.messages import (
     DISCOVER,
     INITIALIZE,
@@ -39,8 +41,6 @@ from ..protocol.messages import (
 )
 from ..protocol.outcomes import may_resend, probe_refusal
 from ..protocol.versions import STATELESS, Era, is_stateless, own_request, stateless_version, unsupported_version
-from ..shared_work import SharedWork
-from ..tasks import Running, Supervisor
 from .detection import (
     may_mean_wrong_era,
     names_stateless_version,

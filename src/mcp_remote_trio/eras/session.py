@@ -9,8 +9,11 @@ from typing import TypeVar
 import attrs
 import trio
 
+from ..common.open_files import NO_OWNER
+from ..common.retries import Backoff, retry
+from ..common.shared_work import SharedWork
+from ..common.tasks import Supervisor, open_supervisor
 from ..errors import AuthError, BridgeError, SessionLost
-from ..open_files import NO_OWNER
 from ..protocol.messages import (
     CALL_TOOL,
     INITIALIZED,
@@ -28,9 +31,6 @@ from ..protocol.messages import (
 )
 from ..protocol.outcomes import may_resend
 from ..protocol.versions import LIST_CHANGES
-from ..retries import Backoff, retry
-from ..shared_work import SharedWork
-from ..tasks import Supervisor, open_supervisor
 from .shapes import merge_capabilities
 
 log = logging.getLogger(__name__)

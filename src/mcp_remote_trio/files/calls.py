@@ -13,9 +13,11 @@ import trio
 from ..blobs.codec import EncodedMessage, encode, parse_whole, read_into_memory
 from ..blobs.disk import Span
 from ..blobs.places import strings_in
+from ..common.open_files import OpenFiles
+from ..common.tasks import Supervisor
+from ..common.text import human_size
 from ..errors import AuthError, BodyRefused, BridgeError, FileError, MessageError, NotDelivered, Outcome
-from ..open_files import OpenFiles
-from ..protocol.clients import in_time_for
+from ..protocol.clients import seconds_to_answer
 from ..protocol.messages import (
     CALL_TOOL,
     Caller,
@@ -32,8 +34,6 @@ from ..protocol.messages import (
 from ..protocol.outcomes import advice_for, outcome_of_call
 from ..protocol.versions import is_complete, own_request
 from ..settings import Settings
-from ..tasks import Supervisor
-from ..text import human_size
 from ..tools.dispatchers import Dispatchers, ToolCall
 from ..tools.rules import Form, matches_any
 from .apps import feeds_a_view, is_for_app_only
@@ -46,22 +46,21 @@ from .downloads.links import link_on_demand
 from .downloads.partial import remove_abandoned
 from .downloads.plan import Audience, DownloadPlan, may_hold_files, plan_downloads
 from .downloads.render import Report, render
-from .downloads.running import RunningDownloads
-from .downloads.save import Saver
+from .downloads.save import RunningDownloads, Saver
 from .extension.layer import FilesExtension
-from .history import History, Ledger
+from .history import History, HistoryWriter
 from .listing import Listing
 from .network import Network
 from .progress import Progress
 from .reader.reading import Reader
 from .reader.tool import READ_FILE_TOOL
 from .saved_files import SavedFiles
-from .transfers.targets import Router
+from .transfers.targets import TargetRouter
 from .transfers.upload_urls import send_to_upload_url
-from .uploads.marks import ExtensionMode
 from .uploads.parameters import FileParameters
 from .uploads.plan import has_any_of, may_name_files, plan_uploads, schema_suggested_by, surely_names_a_file
 from .uploads.put_back import signs_of_saved_files
+from .uploads.schema_marks import ExtensionMode
 from .uploads.sending import Attachment, PlannedCall, Sender, describe_refusal
 from .workspace import WorkspaceFinder
 
@@ -140,7 +139,7 @@ class Calls:
         if task_id or not is_complete(result):
             return result
         for attachment in awaiting_urls:
-            router = Router(env, self._network)
+            router = TargetRouter(env, self._network)
             result = await read_into_memory(result)
             result = await send_to_upload_url(attachment, calls, result, router, self._held_links, progress)
         result = await self._show_described_tools(result, calls[0], request, progress)
@@ -348,8 +347,8 @@ class Calls:
         path = self._workspaces.latest.download_folder(self._settings.env.download_dir)
         return self._folder or DownloadFolder(path, self._saved_files)
 
-    def _ledger(self, call: ToolCall) -> Ledger:
-        return Ledger(self._history, self._settings.gateway, call.name)
+    def _ledger(self, call: ToolCall) -> HistoryWriter:
+        return HistoryWriter(self._history, self._settings.gateway, call.name)
 
     def _saver(self, cause: Request, progress: Progress, folder: DownloadFolder, deadline: float) -> Saver:
         async def follow_up(method: str, params: JsonObject, files: OpenFiles) -> Json:
@@ -379,7 +378,7 @@ def _deadline_of(request: Request) -> float:
     client, now = request.client, trio.current_time()
     if client.progress_extends_calls and request.progress_token is not None:
         return math.inf
-    seconds = in_time_for(client.call_seconds)
+    seconds = seconds_to_answer(client.call_seconds)
     # Long past its limit, the client is more patient than we thought, or the call is being kept for it.
     is_past_limit = now > request.arrived_at + client.call_seconds * 1.2
     return now + seconds if is_past_limit else max(request.arrived_at + seconds, now + _LEAST_SECONDS)

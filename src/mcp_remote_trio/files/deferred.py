@@ -8,7 +8,8 @@ import trio
 
 from ..blobs.codec import encode
 from ..blobs.disk import FileVersion
-from ..open_files import OpenFiles
+from ..common.open_files import OpenFiles
+from ..common.tasks import Supervisor, open_supervisor
 from ..protocol.messages import (
     LISTEN,
     Caller,
@@ -23,7 +24,6 @@ from ..protocol.messages import (
     without,
 )
 from ..protocol.versions import result_type
-from ..tasks import Supervisor, open_supervisor
 from .extension.negotiation import EXTENSION
 from .output_schema import with_upload_report
 

@@ -1,6 +1,6 @@
-"""The record of what went where. `History` blocks, and `Ledger` calls it in a thread.
+"""The record of what went where. `History` blocks, and `HistoryWriter` calls it in a thread.
 
-It is `history.jsonl` in the state folder, with an `Entry` on each line, and "version": 2. Format 1
+It is `history.jsonl` in the state folder, with an `HistoryEntry` on each line, and "version": 2. Format 1
 had no `host`. When it is full it becomes `history.old.jsonl`, in place of the one before.
 """
 
@@ -15,11 +15,11 @@ from typing import Literal
 import attrs
 import trio
 
+from ..common.system import explain, make_private
+from ..common.text import excerpt, human_size
 from ..errors import ConfigError
 from ..net.urls import Url
 from ..protocol.messages import as_object, without
-from ..system import explain, make_private
-from ..text import excerpt, human_size
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def _now() -> str:
 
 
 @attrs.frozen(kw_only=True)
-class Entry:
+class HistoryEntry:
     time: str = attrs.field(factory=_now)
     event: Event
     gateway: str
@@ -56,7 +56,7 @@ class History:
         self._current = state_dir / "history.jsonl"
         self._older = state_dir / "history.old.jsonl"
 
-    def add(self, entries: list[Entry]) -> None:
+    def add(self, entries: list[HistoryEntry]) -> None:
         """A record that cannot be kept stops no transfer."""
         import filelock
 
@@ -77,14 +77,14 @@ class History:
             was_cut_short = file.read(1) not in (b"", b"\n")
             file.write(b"\n" + lines if was_cut_short else lines)
 
-    def read(self) -> list[Entry]:
+    def read(self) -> list[HistoryEntry]:
         """Oldest first. A line that a crash cut short, or that a later format wrote, is left out."""
         entries = []
         for line in self._lines_of(self._older) + self._lines_of(self._current):
             with contextlib.suppress(ValueError, TypeError):
                 fields = as_object(json.loads(line))
                 if fields.get("version") in (1, FORMAT_VERSION):
-                    entries.append(Entry(**without(fields, "version")))
+                    entries.append(HistoryEntry(**without(fields, "version")))
         return entries
 
     @staticmethod
@@ -98,7 +98,7 @@ class History:
 
 
 @attrs.frozen
-class Ledger:
+class HistoryWriter:
     """Notes the files of one call, in the log and in the history."""
 
     _history: History
@@ -116,12 +116,12 @@ class Ledger:
         log.info("%s: refused to send to %s: %s", self.tool, self.gateway, reason)
         await self._add([self._entry("refused", path, reason=excerpt(reason, _LONGEST_TEXT))])
 
-    def _entry(self, event: Event, path: str, size: int | None = None, reason: str | None = None) -> Entry:
+    def _entry(self, event: Event, path: str, size: int | None = None, reason: str | None = None) -> HistoryEntry:
         tool = excerpt(self.tool)
-        return Entry(
+        return HistoryEntry(
             event=event, gateway=str(self.gateway), tool=tool, path=path[:_LONGEST_TEXT], size=size, reason=reason
         )
 
-    async def _add(self, entries: list[Entry]) -> None:
+    async def _add(self, entries: list[HistoryEntry]) -> None:
         if entries:
             await trio.to_thread.run_sync(self._history.add, entries)

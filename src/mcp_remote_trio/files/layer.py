@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..blobs.tool_list import has_tools
-from ..imports import preload
+from ..common.tasks import Supervisor, preload
 from ..protocol.messages import (
     CALL_TOOL,
     DISCOVER,
@@ -22,13 +22,12 @@ from ..protocol.messages import (
     Request,
 )
 from ..settings import Settings
-from ..tasks import Supervisor
 from ..tools.dispatchers import Dispatchers
 from .extension.negotiation import Negotiation
 from .listing import Listing
 from .network import Network
-from .uploads.marks import ExtensionMode
 from .uploads.parameters import FileParameters
+from .uploads.schema_marks import ExtensionMode
 
 if TYPE_CHECKING:
     from .calls import Calls

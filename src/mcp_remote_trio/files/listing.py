@@ -8,20 +8,20 @@ import attrs
 
 from ..blobs.places import with_changes
 from ..blobs.tool_list import rewrite_tools, with_tool_added
+from ..common.text import regex
 from ..protocol.messages import JsonObject, as_text
 from ..settings import Environment
-from ..text import regex
 from ..tools.dispatchers import names_of
 from ..tools.lookups import DescribedTool
 from ..tools.rules import Registry, ToolRules
 from .apps import is_for_app_only
 from .downloads.words import Purpose, purpose_of, wants_base64, words_of_tool
-from .output_schema import SAYS_BASE64, admits_anything, loosened
+from .output_schema import SAYS_BASE64, admits_anything, relax_output_schema
 from .reader.tool import READ_FILE_ENTRY, READ_FILE_TOOL
 from .uploads import markers
 from .uploads.input_schema import with_paths
-from .uploads.marks import ExtensionMode
 from .uploads.parameters import FileParameters
+from .uploads.schema_marks import ExtensionMode
 from .uploads.walk import find_file_parameters, may_offer_paths, signs_of_file_parameters, takes_openai_files
 
 log = logging.getLogger(__name__)
@@ -114,7 +114,7 @@ class Listing:
                 log.error("%s", fault)
             tool = with_paths(tool, parameters)
         if (self._env.materialize or parameters) and not admits_anything(tool.get("outputSchema")):
-            tool = tool | {"outputSchema": loosened(tool["outputSchema"])}
+            tool = tool | {"outputSchema": relax_output_schema(tool["outputSchema"])}
         if self._env.materialize and _promises_base64(tool, rules):
             tool = tool | {"description": f"{tool['description'].rstrip()}\n\n{_PATH_NOTE}"}
         return tool

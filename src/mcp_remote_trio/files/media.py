@@ -6,16 +6,16 @@ import json
 import mimetypes
 import re
 
-from ..text import regex, vocabulary
+from ..common.text import regex, word_set
 
 UNKNOWN = "application/octet-stream"
 # Signatures long enough that ordinary data will not begin with one by chance.
-_CONVINCING = vocabulary(
+_CONVINCING = word_set(
     "png jpg gif webp tif heic avif psd pdf rtf zip docx xlsx pptx odt ods odp epub doc xls ppt "
     "gz bz2 xz 7z rar zst tar wav ogg flac m4a mp4 mov webm mkv avi sqlite woff woff2 wasm"
 )
 # Their types are also given to text: Windows calls a CSV an Excel file, and `.dot` and `.pot` have two meanings.
-_ALSO_TEXT = vocabulary("rtf doc xls ppt")
+_ALSO_TEXT = word_set("rtf doc xls ppt")
 _COMPRESSED_TYPES = {"gzip": "application/gzip", "bzip2": "application/x-bzip2", "xz": "application/x-xz"}
 # What Python's table lacks, or gives an extension that nobody uses, such as `.xsl` for XML.
 _USUAL_EXTENSIONS = {
@@ -34,14 +34,14 @@ _USUAL_EXTENSIONS = {
 }
 _PLAIN_TEXT_EXTENSIONS = (".log", ".yml", ".toml", ".ini", ".sql")
 # The formats that the models' APIs take.
-_VIEWABLE = vocabulary("image/png image/jpeg image/jpg image/gif image/webp")
+_VIEWABLE = word_set("image/png image/jpeg image/jpg image/gif image/webp")
 _TEXT_TYPE = regex(r"text/.*|.*[/+-](json|ndjson|xml|yaml|csv|javascript|sql|toml|sh)|message/rfc822")
 _MEDIA_TYPE = regex(r"[a-z0-9.+-]{1,50}/[a-z0-9.+_-]{1,100}")
 # Other than tab, line ends, form feed and the escape of a coloured log.
 _CONTROLS = regex("[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f\x7f]")
 _GLANCE_BYTES = 256
 # Kept to these, chardet is right more often than when it may also choose rare ones.
-_USUAL_ENCODINGS = vocabulary(
+_USUAL_ENCODINGS = word_set(
     "utf-8 utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 "
     "cp932 euc-jp gb18030 big5 cp949"
 )

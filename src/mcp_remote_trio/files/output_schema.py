@@ -6,9 +6,9 @@ schema is loosened in that one way, whichever rule later finds a file.
 
 import re
 
+from ..common.text import regex
 from ..protocol.messages import AddedBlock, Json, JsonObject, as_list, as_object, as_text, text_block, without
 from ..protocol.schemas import rewrite, variants
-from ..text import regex
 
 # The keys that the bridge adds to a result's structured content.
 SAVED_FILES_KEY = "mcp_remote_saved_files"
@@ -60,7 +60,7 @@ def accepts_only_saved_files(schema: Json) -> bool:
     return as_object(schema).keys() <= _UNDEMANDING and as_object(schema).get("type", "object") == "object"
 
 
-def loosened(schema: JsonObject) -> Json:
+def relax_output_schema(schema: JsonObject) -> Json:
     top_level = {id(form) for form in variants(schema, schema)}
 
     def loosen(original: JsonObject, node: JsonObject) -> JsonObject:

@@ -1,4 +1,7 @@
-"""Paths as models and clients write them. No I/O."""
+"""Paths as models and clients write them. No I/O.
+
+The many ways of writing a Windows path, brought to the usual one. No I/O.
+"""
 
 import os
 import re
@@ -8,11 +11,54 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ..blobs.text import Text, start_of
+from ..common.text import LONGEST_PATH, excerpt, regex, word_set
 from ..errors import FileError
 from ..protocol.messages import Json
-from ..text import LONGEST_PATH, excerpt, regex
-from . import windows_paths
 from .saved_files import STAND_IN_ID
+
+# Only these are expanded. Any other could hold a secret, which the error would then show to the model.
+_FOLDER_VARIABLES = word_set(
+    "USERPROFILE APPDATA LOCALAPPDATA TEMP TMP PUBLIC ONEDRIVE ONEDRIVECOMMERCIAL ONEDRIVECONSUMER "
+    "HOMEDRIVE HOMEPATH USERNAME SYSTEMDRIVE PROGRAMDATA PROGRAMFILES"
+)
+# As cmd and PowerShell write one.
+VARIABLE = regex(r"%(\w+)%|\$env:(\w+)|\$\{env:(\w+)\}", re.I)
+_DEVICE_PREFIX = r"(?:[\\/]{2}[?.]|\\\?\?)[\\/]"
+_RESPELLINGS = (
+    # \\?\C:\a and \\?\UNC\server\share
+    (regex(rf"^{_DEVICE_PREFIX}(?=[A-Z]:[\\/])", re.I), ""),
+    (regex(rf"^{_DEVICE_PREFIX}UNC[\\/]", re.I), r"\\\\"),
+    # /C:/a, as in a URI
+    (regex(r"^/([A-Z])[:|](?=[\\/])", re.I), r"\1:"),
+    # /c/a in Git Bash, /mnt/c/a in WSL, and /cygdrive/c/a
+    (regex(r"^(?:/mnt|/cygdrive)?/([A-Za-z])(?:/|\Z)"), r"\1:/"),
+)
+
+
+def respelled(text: str) -> str:
+    for pattern, replacement in _RESPELLINGS:
+        text = pattern.sub(replacement, text)
+    return text
+
+
+def as_in_wsl(text: str) -> str:
+    r"""Return a Windows path as Linux under WSL sees it: `C:\a` is `/mnt/c/a`, and `\\wsl$\Ubuntu\a` is `/a`."""
+    if drive := re.fullmatch(r"/?([A-Za-z]):[\\/](.*)", text, re.S):
+        text = f"/mnt/{drive[1].lower()}/{drive[2]}"
+    elif share := re.fullmatch(r"[\\/]{2}wsl(?:\$|\.localhost)[\\/][^\\/]+(.*)", text, re.I | re.S):
+        text = share[1]
+    else:
+        return text
+    return text.replace("\\", "/")
+
+
+def with_folders_expanded(text: str, environ: Mapping[str, str]) -> str:
+    def value_of(variable: re.Match[str]) -> str:
+        name = "".join(variable.groups("")).upper()
+        return environ.get(name, variable[0]) if name in _FOLDER_VARIABLES else variable[0]
+
+    return VARIABLE.sub(value_of, text)
+
 
 _WINDOWS = sys.platform == "win32"
 # A null, or a surrogate other than those that stand for a byte that is not UTF-8.
@@ -30,7 +76,7 @@ _DIRECTION_MARKS = "\u202a\u202c"
 _SANDBOX_SCHEME = regex(r"^sandbox:(?=/)")
 _ROOTED = regex(
     r"\s*(file:|vscode-remote:|[/\\~]|\.\.?[\\/]|"
-    rf"""["'\u202a]?([A-Za-z]:|\$HOME|\$\{{HOME\}}|{windows_paths.VARIABLE.pattern})[\\/])""",
+    rf"""["'\u202a]?([A-Za-z]:|\$HOME|\$\{{HOME\}}|{VARIABLE.pattern})[\\/])""",
     re.I,
 )
 _FILE_NAME = regex(r"[^:\n]{1,1024}\.[A-Za-z][A-Za-z0-9]{0,4}")
@@ -73,8 +119,8 @@ def plain_spelling(given: str, environ: Mapping[str, str], windows: bool = _WIND
     path = _path_in_uri(text, windows)
     if path is None:
         path = _HOME.sub("~", _SANDBOX_SCHEME.sub("", text))
-        path = windows_paths.respelled(windows_paths.with_folders_expanded(path, environ)) if windows else path
-    return windows_paths.as_in_wsl(path) if _is_wsl(environ) and not windows else path
+        path = respelled(with_folders_expanded(path, environ)) if windows else path
+    return as_in_wsl(path) if _is_wsl(environ) and not windows else path
 
 
 def _is_wsl(environ: Mapping[str, str]) -> bool:
@@ -85,7 +131,7 @@ def _is_wsl(environ: Mapping[str, str]) -> bool:
 def path_of_uri(text: str) -> Path | None:
     """None if it is no `file:` URI."""
     path = _path_in_uri(text, _WINDOWS)
-    return None if path is None else Path(windows_paths.as_in_wsl(path) if _is_wsl(os.environ) else path)
+    return None if path is None else Path(as_in_wsl(path) if _is_wsl(os.environ) else path)
 
 
 def _path_in_uri(text: str, windows: bool) -> str | None:
@@ -95,4 +141,4 @@ def _path_in_uri(text: str, windows: bool) -> str | None:
     if (uri["host"] or "localhost").lower() != "localhost":
         raise FileError(f"{excerpt(text)} names another host. A local file is file:///absolute/path.")
     path = unquote(uri["path"], errors="surrogateescape").replace("\0", "")
-    return windows_paths.respelled(path) if windows else path
+    return respelled(path) if windows else path

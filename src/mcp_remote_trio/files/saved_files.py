@@ -26,11 +26,11 @@ import attrs
 
 from ..blobs.decoding import Spelling
 from ..blobs.disk import UserFile
+from ..common.open_files import OpenFiles
+from ..common.system import explain, retry_on_sharing_violation
+from ..common.text import regex
 from ..errors import FileError
-from ..open_files import OpenFiles
 from ..protocol.messages import JsonObject, as_object, without
-from ..system import despite_other_readers, explain
-from ..text import regex
 
 log = logging.getLogger(__name__)
 
@@ -192,7 +192,7 @@ class SavedFiles:
             self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
             self._folder.mkdir(0o700, exist_ok=True)
             temporary.write_text(json.dumps({"version": FORMAT_VERSION} | entry))
-            despite_other_readers(lambda: temporary.replace(self._folder / key))
+            retry_on_sharing_violation(lambda: temporary.replace(self._folder / key))
         except OSError as error:
             log.debug("A saved file will not be known after a restart: %s", explain(error))
             self._unwritten[key] = entry

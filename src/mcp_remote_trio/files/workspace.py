@@ -10,10 +10,10 @@ from pathlib import Path
 import attrs
 import trio
 
+from ..common.text import regex
 from ..errors import METHOD_NOT_FOUND, BridgeError, FileError
 from ..protocol.messages import LIST_ROOTS, Caller, Request, as_list, as_object, as_text
 from ..protocol.versions import stateless_version
-from ..text import regex
 from .paths import path_of_uri
 
 log = logging.getLogger(__name__)

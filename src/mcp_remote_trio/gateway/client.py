@@ -2,32 +2,71 @@
 
 It goes out again only after a 401, a 403 for more scope, a 429 or a redirect, which say that it
 has not run.
+
+Waiting out HTTP 429.
 """
 
 import contextlib
 import functools
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import attrs
 import trio
 
-from ..auth.credentials import Credentials
-from ..auth.flow import AuthFlow, static_credential_refused
-from ..errors import BridgeError, HttpError, Outcome
-from ..imports import preload
-from ..net.connection import Body
+from ..auth.credentials import AuthFlow, Credentials, static_credential_refused
+from ..common.tasks import preload
+from ..common.text import regex
+from ..errors import BridgeError, HttpError, Outcome, Throttled
+from ..net.connection import RequestBody
 from ..net.headers import USER_AGENT, Headers, merged
 from ..net.pool import NO_BODY, ConnectionPool
-from ..net.response import Response
+from ..net.response import HttpResponse
 from ..net.urls import Url
 from ..protocol.messages import MessageId
 from .refusals import Refusal, error_from_response
-from .throttling import Throttle
 
 if TYPE_CHECKING:
     from ..net.cookies import CookieJar
+
+
+MAX_THROTTLED_SECONDS = 30
+_MAX_TRIES = 6
+_SECONDS = regex(r"[0-9]{1,9}(\.[0-9]+)?")
+
+
+class Throttle:
+    """One request's patience."""
+
+    def __init__(self, may_wait: bool) -> None:
+        self._may_wait = may_wait
+        self._waited = 0.0
+        self._tries = 0
+
+    async def wait(self, refusal: Refusal) -> None:
+        """Raises once the request has waited enough."""
+        delay = _retry_after(refusal.headers.get("retry-after", ""), default=2**self._tries / 2)
+        self._tries += 1
+        self._waited += delay
+        if not self._may_wait or self._waited > MAX_THROTTLED_SECONDS or self._tries > _MAX_TRIES:
+            advice = f"Try again in {max(delay, 1):.0f} s."
+            raise Throttled(f"{refusal.url.authority} is limiting requests ({refusal.summary}). {advice}", delay)
+        await trio.sleep(delay)
+
+
+def _retry_after(header: str, default: float) -> float:
+    """It is a number of seconds, or a date."""
+    if _SECONDS.fullmatch(header):
+        return float(header)
+    from email.utils import parsedate_to_datetime  # Rarely needed, and slow to import.
+
+    try:
+        return max(0, parsedate_to_datetime(header).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return default
+
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +81,7 @@ class HttpRequest:
     method: str
     url: Url
     headers: Headers
-    body: Body = NO_BODY
+    body: RequestBody = NO_BODY
     # The MCP method that it carries, or else its HTTP method. None for a download.
     operation: str | None = attrs.field(kw_only=True)
     # The id of the JSON-RPC request that it carries.
@@ -90,7 +129,7 @@ class GatewayClient:
         # Made with the first cookie, as its module is slow to import.
         self._cookies: CookieJar | None = None
 
-    async def send(self, request: HttpRequest) -> Response:
+    async def send(self, request: HttpRequest) -> HttpResponse:
         """Returns a 2xx response, and raises for any other."""
         return await self.send_by(self._attempt_on_pool, request)
 
@@ -194,7 +233,7 @@ async def _has_new_credentials(flow: AuthFlow, request: HttpRequest, refusal: Re
         raise
 
 
-async def attempt_on(pool: ConnectionPool, request: HttpRequest, headers: Headers) -> Response | Refusal:
+async def attempt_on(pool: ConnectionPool, request: HttpRequest, headers: Headers) -> HttpResponse | Refusal:
     if request.wants_new_connection:
         response = await pool.send_on_new_connection(request.method, request.url, headers, request.body)
     else:
@@ -205,7 +244,7 @@ async def attempt_on(pool: ConnectionPool, request: HttpRequest, headers: Header
         return await read_refusal(response)
 
 
-async def read_refusal(response: Response) -> Refusal:
+async def read_refusal(response: HttpResponse) -> Refusal:
     body = b""
     is_whole = False
     with trio.move_on_after(_REFUSAL_SECONDS), contextlib.suppress(BridgeError):

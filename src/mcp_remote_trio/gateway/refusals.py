@@ -7,14 +7,14 @@ import re
 import attrs
 
 from ..blobs.codec import decode
-from ..blobs.envelope import END_BYTES, guess_envelope
+from ..blobs.message_buffer import END_BYTES, guess_envelope
+from ..common.text import excerpt, human_size, regex
 from ..errors import BodyRefused, BridgeError, HttpError, MessageError, Outcome, RpcError, SessionLost
 from ..net.headers import Headers, as_utf8, by_name, media_type_of
 from ..net.urls import Url
 from ..protocol.messages import Json, JsonObject, MessageId, as_object, as_text, id_as_text, id_of
 from ..protocol.outcomes import as_interruption, outcome_of_answer, shows_not_run
 from ..protocol.sse import EventEnd, SseParser
-from ..text import excerpt, human_size, regex
 
 _GONE = (
     r"not[ _-]?found|expired|invalid|unknown|bad|missing|required|stale|terminated|closed|ended|lost|gone"

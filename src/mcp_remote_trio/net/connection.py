@@ -8,12 +8,11 @@ from typing import Protocol
 import h11
 import trio
 
+from ..common.tasks import open_nursery
 from ..errors import BodyRefused, NetworkError, NotDelivered, ProxyError
-from ..tasks import open_nursery
 from .dial import Route, describe_proxy_refusal
 from .headers import Headers
-from .tls import CERTIFICATE_ADVICE, check_for_certificate_alert
-from .tls_stream import ended_without_alert
+from .tls import CERTIFICATE_ADVICE, check_for_certificate_alert, ended_without_alert
 from .urls import Url
 
 READ_BYTES = 512 * 1024
@@ -27,7 +26,7 @@ Meter = Callable[[str, int, int | None], None]
 Write = Callable[[bytes], Awaitable[None]]
 
 
-class Body(Protocol):
+class RequestBody(Protocol):
     """A request's body, which can be sent as often as needed."""
 
     @property
@@ -55,7 +54,9 @@ class Connection:
         self._is_sent = False
         self._has_answered = False
 
-    async def request(self, method: str, url: Url, headers: Headers, body: Body, meter: Meter | None) -> h11.Response:
+    async def request(
+        self, method: str, url: Url, headers: Headers, body: RequestBody, meter: Meter | None
+    ) -> h11.Response:
         """Send a request, and return the head of its response."""
         head = self._h11.send(self._request_event(method, url, headers, body.size))
         self.has_response_ended = False
@@ -161,7 +162,7 @@ class Connection:
         self._is_sent = True
         return await self._receive_head()
 
-    async def _send_while_receiving(self, head: bytes, body: Body, meter: Meter | None) -> h11.Response | None:
+    async def _send_while_receiving(self, head: bytes, body: RequestBody, meter: Meter | None) -> h11.Response | None:
         """A server may refuse a large body before it has read it."""
         has_stopped_sending = trio.Event()
 
@@ -179,7 +180,7 @@ class Connection:
                 await has_stopped_sending.wait()
         return response
 
-    async def _send_body(self, body: Body, meter: Meter | None) -> None:
+    async def _send_body(self, body: RequestBody, meter: Meter | None) -> None:
         unsent = body.size
 
         async def write(block: bytes) -> None:

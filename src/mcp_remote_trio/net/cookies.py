@@ -7,7 +7,7 @@ import types
 import urllib.request
 from typing import Any
 
-from ..text import regex
+from ..common.text import regex
 from .headers import Headers
 from .urls import Url
 

@@ -7,8 +7,8 @@ import attrs
 import h11
 import trio
 
+from ..common.tasks import as_bridge_error
 from ..errors import BridgeError
-from ..tasks import as_bridge_error
 
 LOOPBACK = "127.0.0.1"
 REQUEST_SECONDS = 10
@@ -19,7 +19,7 @@ _MAX_HEAD_BYTES = 128 * 1024
 
 
 @attrs.frozen
-class Incoming:
+class HttpServerRequest:
     method: str
     target: str
     headers: dict[str, str]
@@ -36,7 +36,7 @@ class Reply:
     afterwards: Callable[[], None] = lambda: None
 
 
-Handler = Callable[[Incoming], Awaitable[Reply]]
+Handler = Callable[[HttpServerRequest], Awaitable[Reply]]
 
 
 async def listen(port: int, host: str = LOOPBACK) -> trio.SocketListener:
@@ -75,7 +75,7 @@ class _Server:
         except Exception as error:
             as_bridge_error(error)  # Logs it, if it is a bug.
 
-    async def _wait_for_request(self, http: h11.Connection, stream: trio.SocketStream) -> Incoming | None:
+    async def _wait_for_request(self, http: h11.Connection, stream: trio.SocketStream) -> HttpServerRequest | None:
         if len(self._waiting) >= MAX_CONNECTIONS:
             oldest = self._waiting.pop(0)
             oldest.cancel()
@@ -88,7 +88,7 @@ class _Server:
                     self._waiting.remove(scope)
         return None
 
-    async def _answer(self, http: h11.Connection, stream: trio.SocketStream, request: Incoming) -> None:
+    async def _answer(self, http: h11.Connection, stream: trio.SocketStream, request: HttpServerRequest) -> None:
         async with self._answering:
             reply = await self._handler(request)
             try:
@@ -99,7 +99,7 @@ class _Server:
                 reply.afterwards()
 
 
-async def _receive(http: h11.Connection, stream: trio.SocketStream, max_body: int) -> Incoming | None:
+async def _receive(http: h11.Connection, stream: trio.SocketStream, max_body: int) -> HttpServerRequest | None:
     """Reading stops once the body is over `max_body`, and the request has as much as was read."""
     head = None
     body = bytearray()
@@ -116,7 +116,7 @@ async def _receive(http: h11.Connection, stream: trio.SocketStream, max_body: in
     if head is None:
         return None
     headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
-    return Incoming(head.method.decode(), head.target.decode("latin-1"), headers, bytes(body))
+    return HttpServerRequest(head.method.decode(), head.target.decode("latin-1"), headers, bytes(body))
 
 
 def _head_of(reply: Reply) -> h11.Response:

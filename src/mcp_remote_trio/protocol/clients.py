@@ -5,7 +5,7 @@ import math
 import attrs
 
 from .. import NAME
-from ..text import MIB
+from ..common.text import MIB
 
 # The JSON-RPC message around a result takes less than this.
 _ENVELOPE_BYTES = 4096
@@ -114,6 +114,6 @@ def limits_of(
     return limits
 
 
-def in_time_for(limit_seconds: float) -> float:
+def seconds_to_answer(limit_seconds: float) -> float:
     """Return how long we may take to answer a client that waits so long."""
     return limit_seconds - min(_MARGIN_SECONDS, limit_seconds / 3)

@@ -4,7 +4,7 @@ import base64
 import functools
 from collections.abc import Iterator
 
-from ..text import regex
+from ..common.text import regex
 from .messages import CALL_TOOL, Json, JsonObject, Message, as_object
 from .schemas import children, types_of
 

@@ -5,8 +5,8 @@ from typing import Any, Protocol, Self
 
 import attrs
 
+from ..common.open_files import NO_OWNER, OpenFiles
 from ..errors import INVALID_REQUEST, BridgeError, RpcError
-from ..open_files import NO_OWNER, OpenFiles
 from .clients import UNKNOWN_CLIENT, ClientLimits
 
 # A parsed JSON value. A very long string in it may be a `blobs.text.LongText`, and the bulk of

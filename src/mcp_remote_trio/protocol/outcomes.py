@@ -20,6 +20,7 @@ from typing import TypeVar
 
 import trio
 
+from ..common.text import regex
 from ..errors import (
     HEADER_MISMATCH,
     METHOD_NOT_FOUND,
@@ -31,7 +32,6 @@ from ..errors import (
     Outcome,
     RpcError,
 )
-from ..text import regex
 from .messages import CALL_TOOL, INITIALIZE, LISTEN, PING, Json, Request, Response, object_at
 from .versions import CACHEABLE
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from ..common.open_files import OpenFiles
 from ..errors import BridgeError, RpcError
-from ..open_files import OpenFiles
 from .messages import LIST_TOOLS, Caller, Json, JsonObject, Request, as_list, as_object
 from .versions import own_request
 

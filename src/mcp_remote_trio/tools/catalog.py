@@ -5,6 +5,9 @@ description still beats sending a file's path in place of its bytes.
 """
 
 from ..blobs.tool_list import apart_from_listing, has_tools, named_tools, parse_tool
+from ..common.shared_work import SharedWork
+from ..common.tasks import Supervisor
+from ..common.text import canonical_name
 from ..errors import METHOD_NOT_FOUND, AuthError, BridgeError
 from ..protocol.messages import (
     INITIALIZE,
@@ -22,9 +25,6 @@ from ..protocol.messages import (
     as_text,
 )
 from ..protocol.paging import LISTING_SECONDS, list_tools
-from ..shared_work import SharedWork
-from ..tasks import Supervisor
-from ..text import canonical_name
 
 # A change between two pages can move a tool past the cursor, so such a listing is made again.
 _MAX_LISTINGS = 3

@@ -21,10 +21,10 @@ import trio
 from ..blobs.codec import dumps, encode, parse_whole
 from ..blobs.places import InnerJson, Place, inner_json, strings_in
 from ..blobs.text import Text
+from ..common.text import canonical_name, regex, words
 from ..errors import BridgeError
 from ..protocol.messages import Caller, Json, JsonObject, Request, as_object, as_text, object_at, without
 from ..protocol.schemas import SchemaCursor, description_of, is_open
-from ..text import canonical_name, regex, words
 from .catalog import Catalog
 from .lookups import DescribedTool, find_tools
 from .rules import ANY, NO_DISPATCHER, Dispatcher, JsonPath, Registry, ToolRules, matches_any

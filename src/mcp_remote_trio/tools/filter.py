@@ -8,6 +8,7 @@ import logging
 
 from ..blobs.places import with_changes
 from ..blobs.tool_list import named_tools, rewrite_tools
+from ..common.text import excerpt, words
 from ..errors import INVALID_PARAMS, RpcError
 from ..protocol.messages import (
     CALL_TOOL,
@@ -23,7 +24,6 @@ from ..protocol.messages import (
     object_at,
 )
 from ..settings import Settings
-from ..text import excerpt, words
 from .dispatchers import Dispatchers, ToolCall, names_of, names_possibly_run
 from .rules import matches_any
 

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 import attrs
 
 from ..blobs.places import REMOVED, Change, Place, inner_json, json_in_prose, set_to
+from ..common.text import normalized_key, regex
 from ..protocol.messages import Json, JsonObject, as_list, as_object, as_text, object_at
-from ..text import regex, squash
 
 _NAME_KEY = regex(r"(tool|action|operation|function|command|method|(fully)?qualified)?(name|id|slug|key)?")
 _OUTPUT_KEY = regex(r"output|response|return", re.I)
@@ -113,8 +113,8 @@ def _described(
 
 
 def _names_in(holder: JsonObject) -> list[str]:
-    texts = {key: value for key, value in holder.items() if isinstance(value, str) and value and squash(key)}
-    return [value for key, value in texts.items() if _NAME_KEY.fullmatch(squash(key))]
+    texts = {key: value for key, value in holder.items() if isinstance(value, str) and value and normalized_key(key)}
+    return [value for key, value in texts.items() if _NAME_KEY.fullmatch(normalized_key(key))]
 
 
 def _is_json_schema(value: Json) -> bool:

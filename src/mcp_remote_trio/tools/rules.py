@@ -14,10 +14,10 @@ from pathlib import Path
 
 import attrs
 
+from ..common.system import explain
+from ..common.text import canonical_name, did_you_mean, excerpt, human_size, is_glob, regex
 from ..errors import ConfigError
 from ..protocol.messages import Json, JsonObject
-from ..system import explain
-from ..text import canonical_name, excerpt, human_size, is_glob, nearest, regex
 
 MAX_RULES_BYTES = 2**20
 
@@ -245,7 +245,7 @@ def _check_keys(table: JsonObject, where: str) -> None:
         if isinstance(value, dict):  # TOML has read [tools.Gmail.Send] as a table within a table.
             advice = " Put quotes around a tool name that has a dot."
         else:
-            advice = nearest(key, _KEYS) or f" The keys are {', '.join(_KEYS)}."
+            advice = did_you_mean(key, _KEYS) or f" The keys are {', '.join(_KEYS)}."
         raise ConfigError(f"{where} has the unknown key {excerpt(key)!r}.{advice}")
 
 
@@ -283,7 +283,7 @@ def _upload_url(table: Json, where: str) -> UploadUrlRule:
 
 def _check_keys_of(name: str, table: JsonObject, known: tuple[str, ...], where: str) -> None:
     for key in table.keys() - known:
-        advice = nearest(key, known) or f" Its keys are {', '.join(known)}."
+        advice = did_you_mean(key, known) or f" Its keys are {', '.join(known)}."
         raise ConfigError(f"{where}: {name} has the unknown key {excerpt(key)!r}.{advice}")
 
 

@@ -5,16 +5,14 @@ import enum
 import functools
 from collections.abc import AsyncIterator, Callable
 
+from ..common.retries import retry
+from ..common.tasks import open_supervisor, preload
 from ..errors import BridgeError, HttpError, NotDelivered, Outcome, RpcError
 from ..gateway.client import GatewayClient
-from ..imports import preload
 from ..protocol.messages import LISTEN, Caller, Json, Notification, Request, Transport
 from ..protocol.outcomes import may_resend
-from ..retries import retry
 from ..settings import Settings
-from ..tasks import open_supervisor
-from .legacy_sse import open_sse_pipe
-from .pipes import PipeTransport
+from .pipes import PipeTransport, open_sse_pipe
 from .streamable import open_streamable_http
 
 RETRY_DELAYS = (0.25, 1)

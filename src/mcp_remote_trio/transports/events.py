@@ -3,7 +3,7 @@
 import collections
 
 from ..blobs.message_buffer import MessageBuffer
-from ..net.response import Response
+from ..net.response import HttpResponse
 from ..protocol.sse import EventEnd, SseParser
 
 EVENT_STREAM = "text/event-stream"
@@ -33,7 +33,7 @@ class EventReader:
     def feed(self, data: bytes) -> None:
         self._parsed.extend(self._parser.feed(data))
 
-    async def read_into(self, buffer: MessageBuffer, response: Response) -> str | None:
+    async def read_into(self, buffer: MessageBuffer, response: HttpResponse) -> str | None:
         """Returns the next event's type, or None if the stream ends first."""
         while True:
             while self._parsed:

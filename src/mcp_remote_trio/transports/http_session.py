@@ -11,19 +11,19 @@ import trio
 
 from ..blobs.codec import encode
 from ..blobs.message_buffer import MessageBuffer
+from ..common.tasks import Supervisor
 from ..errors import BridgeError, MessageError, NetworkError
 from ..gateway.client import GatewayClient, HttpRequest, read_refusal
 from ..gateway.refusals import error_from_response, session_lost
 from ..net.headers import Headers
-from ..net.response import Response
+from ..net.response import HttpResponse
 from ..protocol.headers import encode_value, routing_headers
 from ..protocol.messages import Json, Message, Notification
 from ..protocol.outcomes import suggests_lost_session
 from ..protocol.versions import stateless_version
-from ..tasks import Supervisor
-from .dispatch import Dispatcher
 from .events import EVENT_STREAM, MESSAGE_EVENT, EventReader
-from .outgoing import OutgoingCall, OutgoingCalls
+from .in_flight import OutgoingCall, OutgoingCalls
+from .message_router import MessageRouter
 
 POST_HEADERS = [("Accept", f"application/json, {EVENT_STREAM}"), ("Content-Type", "application/json")]
 _GOODBYE_SECONDS = 1
@@ -34,7 +34,7 @@ class HttpSession:
         self.url = gateway.url
         self.id: str | None = None
         self.version: str | None = None
-        self.dispatcher = Dispatcher(gateway.url, supervisor, OutgoingCalls(ids), self._send_answer)
+        self.router = MessageRouter(gateway.url, supervisor, OutgoingCalls(ids), self._send_answer)
         # False once the gateway has shown that it has no notification stream.
         self.may_have_stream = True
         # Set while there is no such stream, and replaced whenever one is being opened.
@@ -64,7 +64,7 @@ class HttpSession:
     async def notify(self, note: Notification) -> None:
         await self._post(note.method, self.headers_for(note), note.to_json(), self.carries(note))
 
-    async def open_stream(self, events: EventReader, wants_new_connection: bool = False) -> Response:
+    async def open_stream(self, events: EventReader, wants_new_connection: bool = False) -> HttpResponse:
         """A GET, which resumes after the reader's last event if it has had one."""
         events.restart()
         headers = [("Accept", EVENT_STREAM), *self.headers]
@@ -78,7 +78,7 @@ class HttpSession:
         with response:
             raise error_from_response(await read_refusal(response))
 
-    async def read_events(self, response: Response, events: EventReader, carrier: OutgoingCall | None) -> bool:
+    async def read_events(self, response: HttpResponse, events: EventReader, carrier: OutgoingCall | None) -> bool:
         """Until the `carrier` has its reply, or the stream is over. Returns False if the stream was cut."""
         while carrier is None or not carrier.is_settled:
             with MessageBuffer(self._limit) as buffer:
@@ -89,7 +89,7 @@ class HttpSession:
                 if event_type is None:
                     break
                 if event_type == MESSAGE_EVENT:
-                    await self.dispatcher.take(buffer, carrier)
+                    await self.router.take(buffer, carrier)
                 if buffer.failure and carrier is None:  # We may be in the middle of that event.
                     raise MessageError(buffer.failure)
         return True

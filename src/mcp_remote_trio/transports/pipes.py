@@ -1,4 +1,7 @@
-"""A gateway behind one long connection that carries every message: legacy SSE or WebSocket."""
+"""The HTTP+SSE transport of 2024-11-05: one event stream down, and a POST for each message up.
+
+A gateway behind one long connection that carries every message: legacy SSE or WebSocket.
+"""
 
 import contextlib
 import math
@@ -6,17 +9,33 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import NoReturn, Protocol
 
+import attrs
 import trio
 
+from ..blobs.codec import encode
 from ..blobs.message_buffer import MessageBuffer
-from ..errors import METHOD_NOT_FOUND, BridgeError, MessageError, NetworkError, RpcError, SessionLost
+from ..common.shared_work import SharedWork
+from ..common.tasks import Supervisor, open_nursery, open_supervisor
+from ..errors import (
+    METHOD_NOT_FOUND,
+    BridgeError,
+    MessageError,
+    NetworkError,
+    NotDelivered,
+    Outcome,
+    RpcError,
+    SessionLost,
+)
+from ..gateway.client import GatewayClient, HttpRequest, read_refusal
+from ..gateway.refusals import error_from_response, session_lost
+from ..net.response import HttpResponse
 from ..net.urls import Url
-from ..protocol.messages import DISCOVER, INITIALIZE, Caller, Json, Message, Notification, Request
+from ..protocol.messages import DISCOVER, INITIALIZE, Caller, Json, Message, Notification, Request, as_object, id_of
+from ..protocol.outcomes import suggests_lost_session
 from ..protocol.versions import stateless_version
-from ..shared_work import SharedWork
-from ..tasks import Supervisor, open_nursery, open_supervisor
-from .dispatch import PipeDispatcher, unreadable
-from .outgoing import OutgoingCall, OutgoingCalls
+from .events import EVENT_STREAM, MESSAGE_EVENT, EventReader
+from .in_flight import OutgoingCall, OutgoingCalls
+from .message_router import PipeMessageRouter, unreadable
 
 # With no HTTP status to go by, silence is how an older server may refuse `server/discover`.
 PROBE_SECONDS = 5
@@ -40,14 +59,14 @@ class _Connection:
 
     def __init__(self, pipe: Pipe, url: Url, supervisor: Supervisor, lifetime: trio.CancelScope) -> None:
         self.pipe = pipe
-        self.dispatcher = PipeDispatcher(url, supervisor, OutgoingCalls(), pipe.send)
+        self.router = PipeMessageRouter(url, supervisor, OutgoingCalls(), pipe.send)
         self.is_retired = trio.Event()
         self._url = url
         self._supervisor = supervisor
         self._lifetime = lifetime
 
     async def call(self, request: Request, caller: Caller) -> Json:
-        with self.dispatcher.calls.begin(request, caller) as call:
+        with self.router.calls.begin(request, caller) as call:
             try:
                 await self._send(call)
                 return await call.result()
@@ -77,13 +96,13 @@ class _Connection:
             while True:
                 with MessageBuffer(limit) as buffer:
                     await self.pipe.receive(buffer)
-                    await self.dispatcher.take(buffer)
+                    await self.router.take(buffer)
         except MessageError as error:
             ending = unreadable(error, self._url)
             raise
         finally:
             self.is_retired.set()
-            self.dispatcher.calls.fail_all(ending)
+            self.router.calls.fail_all(ending)
 
 
 @contextlib.asynccontextmanager
@@ -111,7 +130,7 @@ class PipeTransport:
             self._session.retire()  # A connection holds one session.
         connection = await self._connection_for(request)
         if request.method == INITIALIZE or connection is not self._session:
-            connection.dispatcher.standing_caller = caller
+            connection.router.standing_caller = caller
         with trio.move_on_after(PROBE_SECONDS if request.method == DISCOVER else math.inf):
             result = await connection.call(request, caller)
             if request.method == INITIALIZE:
@@ -152,3 +171,67 @@ class PipeTransport:
 
     def _lost(self) -> SessionLost:
         return SessionLost(f"The connection to {self._url.authority} keeps closing. Try again later.")
+
+
+ENDPOINT_SECONDS = 10
+_ENDPOINT_BYTES = 64 * 1024
+
+
+@attrs.frozen
+class _SsePipe:
+    _gateway: GatewayClient
+    _endpoint: Url
+    _stream: HttpResponse
+    _events: EventReader
+
+    async def send(self, message: Json) -> None:
+        post = HttpRequest(
+            "POST",
+            self._endpoint,
+            [("Content-Type", "application/json")],
+            encode(message),
+            operation=as_object(message).get("method", "POST"),
+            message_id=id_of(message),
+            is_harmless=False,
+            is_in_session=True,
+        )
+        try:
+            response = await self._gateway.send(post)
+        except BridgeError as error:
+            is_sure = error.outcome is Outcome.NOT_RUN or error.says_session_is_gone
+            if suggests_lost_session(error) and is_sure:
+                raise session_lost(self._endpoint, error, error.outcome) from error
+            raise
+        response.close()
+
+    async def receive(self, buffer: MessageBuffer) -> None:
+        while (event_type := await self._events.read_into(buffer, self._stream)) != MESSAGE_EVENT:
+            if event_type is None:
+                raise NetworkError(f"{self._endpoint.authority} ended its event stream.")
+            buffer.clear()
+        if buffer.failure and not buffer.envelope.has_method:  # We are in the middle of that event.
+            raise MessageError(buffer.failure)
+
+
+@contextlib.asynccontextmanager
+async def open_sse_pipe(gateway: GatewayClient) -> AsyncIterator[_SsePipe]:
+    with await gateway.send(HttpRequest("GET", gateway.url, [("Accept", EVENT_STREAM)], operation="GET")) as stream:
+        if stream.status != 200 or stream.media_type != EVENT_STREAM:
+            raise error_from_response(await read_refusal(stream))
+        events = EventReader()
+        endpoint = await _read_endpoint(gateway.url, stream, events)
+        yield _SsePipe(gateway, endpoint, stream, events)
+
+
+async def _read_endpoint(url: Url, stream: HttpResponse, events: EventReader) -> Url:
+    """The first event says where to post messages."""
+    event_type = None
+    with MessageBuffer(_ENDPOINT_BYTES) as buffer, trio.move_on_after(ENDPOINT_SECONDS):
+        event_type = await events.read_into(buffer, stream)
+    if event_type != "endpoint":
+        raise NotDelivered(f"{url} named no endpoint for messages. Check the URL and --transport.")
+    with contextlib.suppress(ValueError):
+        endpoint = url.join(buffer.text.strip())
+        if endpoint.origin == url.origin:
+            return endpoint
+    raise BridgeError(f"{url} asks for messages to be sent to another origin, which is refused. Check the URL.")

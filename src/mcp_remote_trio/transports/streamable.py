@@ -1,33 +1,79 @@
-"""Streamable HTTP, in both eras. The task that makes a call owns its POST and reads its reply."""
+"""Streamable HTTP, in both eras. The task that makes a call owns its POST and reads its reply.
+
+Arguments that a tool's schema has a stateless request repeat in `Mcp-Param-*` headers. No I/O.
+"""
 
 import contextlib
 import functools
 import itertools
+import logging
 from collections.abc import AsyncIterator, Callable
 
 import trio
 
 from ..blobs.codec import encode
 from ..blobs.message_buffer import MessageBuffer, check_size
+from ..blobs.tool_list import named_tools, rewrite_tools
+from ..common.shared_work import SharedWork
+from ..common.tasks import Supervisor, open_supervisor
+from ..common.text import excerpt, regex
 from ..errors import HEADER_MISMATCH, BridgeError, MessageError, RpcError
 from ..gateway.client import GatewayClient, HttpRequest
 from ..gateway.refusals import Refusal, error_from_response, session_lost
 from ..net.headers import Headers
-from ..net.response import Response
-from ..protocol.messages import CALL_TOOL, INITIALIZE, LIST_TOOLS, Caller, Json, Notification, Request, as_object
+from ..net.response import HttpResponse
+from ..protocol.headers import HEADER_ANNOTATION, Mirrors, find_mirrors, mirrored_headers
+from ..protocol.messages import (
+    CALL_TOOL,
+    INITIALIZE,
+    LIST_TOOLS,
+    Caller,
+    Json,
+    JsonObject,
+    Notification,
+    Request,
+    as_object,
+    as_text,
+    object_at,
+)
 from ..protocol.outcomes import is_harmless, may_resend, probe_refusal, suggests_lost_session
 from ..protocol.paging import LISTING_SECONDS, list_tools
 from ..protocol.versions import stateless_version
-from ..shared_work import SharedWork
-from ..tasks import Supervisor, open_supervisor
-from ..text import regex
-from .dispatch import unreadable
+from .event_streams import NotificationStream, resume, stream_ended, wait_on_notification_stream
 from .events import EVENT_STREAM, EventReader
 from .http_session import POST_HEADERS, HttpSession
-from .mirroring import HeaderMirrors
-from .notification_stream import NotificationStream
-from .outgoing import OutgoingCall
-from .resumption import resume, stream_ended, wait_on_notification_stream
+from .in_flight import OutgoingCall
+from .message_router import unreadable
+
+log = logging.getLogger(__name__)
+
+
+class HeaderMirrors:
+    def __init__(self) -> None:
+        self._by_tool: dict[str, Mirrors] = {}
+
+    def learn_from(self, listing: Json) -> Json:
+        """Returns the listing without the tools whose `x-mcp-header` is invalid, as the specification asks."""
+        if self._by_tool:
+            for name, _ in named_tools(listing):
+                self._by_tool.pop(as_text(name), None)
+        return rewrite_tools(listing, self._learn, signs=[HEADER_ANNOTATION])
+
+    def headers_for(self, call: Request) -> Headers:
+        mirrors = self._by_tool.get(as_text(call.param("name")))
+        return mirrored_headers(mirrors, call.param("arguments")) if mirrors else []
+
+    def _learn(self, tool: JsonObject) -> JsonObject | None:
+        name = as_text(tool.get("name"))
+        try:
+            mirrors = find_mirrors(object_at(tool, "inputSchema"))
+        except ValueError as error:
+            log.warning("Left out the tool %s, whose x-mcp-header is invalid: %s.", excerpt(name), excerpt(error))
+            return None
+        if mirrors:
+            self._by_tool[name] = mirrors
+        return tool
+
 
 # A reply with the wrong media type has still been paid for, so its first bytes decide.
 _LOOKS_LIKE_JSON = regex(rb"(\xef\xbb\xbf)?\s*[\[{]")
@@ -67,7 +113,7 @@ class StreamableHttp:
         await self.session.notify(note)
 
     async def listen(self, client: Caller, on_connected: Callable[[], None]) -> None:
-        self.session.dispatcher.standing_caller = client
+        self.session.router.standing_caller = client
         await self._notifications.read(self.session, on_connected)
 
     async def _initialize(self, request: Request, caller: Caller) -> Json:
@@ -75,7 +121,7 @@ class StreamableHttp:
         result = await self._call(session, request, caller, [])
         version = as_object(result).get("protocolVersion")
         session.version = version if isinstance(version, str) else None
-        self.session.dispatcher.abandon_questions()
+        self.session.router.abandon_questions()
         self.session = session
         return result
 
@@ -96,7 +142,7 @@ class StreamableHttp:
         return await self._call(self.session, request, caller, self._mirrors.headers_for(request))
 
     async def _call(self, session: HttpSession, request: Request, caller: Caller, mirrored: Headers) -> Json:
-        with session.dispatcher.calls.begin(request, caller) as call:
+        with session.router.calls.begin(request, caller) as call:
             try:
                 await self._post_and_read(session, call, mirrored)
             except MessageError as error:
@@ -151,15 +197,17 @@ class StreamableHttp:
         else:
             raise error_from_response(Refusal(response.url, response.status, response.header_list, start))
 
-    async def _read_json(self, session: HttpSession, call: OutgoingCall, response: Response, start: bytes) -> None:
+    async def _read_json(self, session: HttpSession, call: OutgoingCall, response: HttpResponse, start: bytes) -> None:
         with MessageBuffer(self._limit) as buffer:
             piece = start
             while piece and buffer.failure is None:
                 await buffer.add(piece)
                 piece = await response.read()
-            await session.dispatcher.take(buffer, call)
+            await session.router.take(buffer, call)
 
-    async def _read_events(self, session: HttpSession, call: OutgoingCall, response: Response, start: bytes) -> None:
+    async def _read_events(
+        self, session: HttpSession, call: OutgoingCall, response: HttpResponse, start: bytes
+    ) -> None:
         if call.is_settled:  # The reply has come on the notification stream.
             return
         events = EventReader()
@@ -176,7 +224,7 @@ class StreamableHttp:
             await resume(session, call, events, was_cut=not has_ended_cleanly)
 
 
-async def _read_start(response: Response) -> bytes:
+async def _read_start(response: HttpResponse) -> bytes:
     """Enough of the body to tell what it is."""
     start = await response.read()
     while 0 < len(start) < _SNIFFED_BYTES and (piece := await response.read()):

@@ -11,6 +11,8 @@ import trio_websocket
 
 from ..blobs.codec import encode
 from ..blobs.message_buffer import SCAN_BYTES, MessageBuffer
+from ..common.shared_work import Promise
+from ..common.tasks import Supervisor, open_nursery, open_supervisor
 from ..errors import MessageError, NetworkError, NotDelivered
 from ..gateway.client import GatewayClient, HttpRequest
 from ..gateway.refusals import Refusal
@@ -18,8 +20,6 @@ from ..net.dial import CONNECT_SECONDS, Route
 from ..net.headers import Headers
 from ..net.tls import CERTIFICATE_ADVICE, check_for_certificate_alert
 from ..protocol.messages import Json
-from ..shared_work import Promise
-from ..tasks import Supervisor, open_nursery, open_supervisor
 
 HEARTBEAT_SECONDS = 20
 _MESSAGE_TOO_BIG = 1009

@@ -16,11 +16,11 @@ import attrs
 import trio
 
 from ... import NAME
+from ...common.text import excerpt, regex
+from ...common.variables import VARIABLE, fill_in_known, with_braces
 from ...errors import BridgeError
 from ...protocol.messages import JsonObject, as_list, as_text
 from ...settings import SECRET_VARIABLES
-from ...text import excerpt, regex
-from ...variables import VARIABLE, fill_in_known, with_braces
 from ..checks import check_line, is_healthy, show_check, with_tool_limits
 from ..options import option_of
 from ..terminal import BOLD, show, show_json, show_styled, styled, without_query
@@ -37,7 +37,7 @@ _BASIC_VARIABLE = regex(
 )
 
 
-class OnlyTheClientKnows(BridgeError):
+class UnknownVariable(BridgeError):
     """An entry has a variable that we cannot fill in."""
 
 
@@ -120,7 +120,7 @@ def _check_all_are_known(texts: list[str], variables: Mapping[str, str]) -> None
     for text in texts:
         for variable in VARIABLE.finditer(text):
             if variable[0].strip("${}") not in variables:
-                raise OnlyTheClientKnows(f"{excerpt(variable[0])} has no value here.")
+                raise UnknownVariable(f"{excerpt(variable[0])} has no value here.")
 
 
 def _inherited(entry: Entry) -> dict[str, str]:
@@ -141,7 +141,7 @@ def _without_ours(environ: Mapping[str, str]) -> dict[str, str]:
 async def check_entry(entry: Entry) -> list[JsonObject]:
     try:
         checks = await Launch.of(entry).check()
-    except OnlyTheClientKnows as error:
+    except UnknownVariable as error:
         return [check_line("command", "skip", f"{error} Only {entry.app.title} can start it.")]
     except BridgeError as error:
         return [check_line("command", "fail", str(error))]

@@ -19,11 +19,11 @@ import attrs
 import trio
 
 from ... import NAME
+from ...common.text import regex, word_set, words
+from ...common.variables import fill_in_known, has_variable, with_braces
 from ...errors import BridgeError, ConfigError
 from ...net.tls import SYSTEM_BUNDLES
 from ...settings import SECRET_VARIABLES, Environment, absolute_path, gateway_url, typed_path
-from ...text import regex, vocabulary, words
-from ...variables import fill_in_known, has_variable, with_braces
 from ..options import HEADER_FLAGS, WrittenOptions, is_only_a_variable, may_hold_a_secret, settings_from
 from ..terminal import confirm, show, tell
 from .checking import sign_in_and_check
@@ -36,7 +36,7 @@ from .planning import InstallRequest, changes, plan
 MAX_DEFAULT_NAME = 14
 # The settings that describe a gateway or a project. The others describe one person or one machine.
 _TEAM_VARIABLE = regex(r"ARCADE_(ENGINE_URL|ALLOWED_DIRS|DOWNLOAD_\w+|MAX_\w+)|MCP_REMOTE_DOWNLOAD_HOSTS")
-_SECRET_WORDS = vocabulary("key apikey token secret password auth authorization sig signature credential code")
+_SECRET_WORDS = word_set("key apikey token secret password auth authorization sig signature credential code")
 _LOGIN_IN_URL = regex(r"[a-z]+://[^/?#]*@", re.I)
 
 

@@ -14,9 +14,9 @@ from typing import Self
 
 import attrs
 
+from ...common.system import retry_on_sharing_violation, write_atomically
 from ...errors import BridgeError, ConfigError
 from ...protocol.messages import Json, as_object
-from ...system import despite_other_readers, write_atomically
 from . import jsonc
 from .clients import CLIENT_APPS, ClientApp
 from .entry import Entry
@@ -38,7 +38,7 @@ class ConfigFile:
 
     def read(self) -> Self:
         with _explained(self.path):
-            content = despite_other_readers(self.path.read_bytes) if self.path.is_file() else None
+            content = retry_on_sharing_violation(self.path.read_bytes) if self.path.is_file() else None
             text, key = (content or b"").decode("utf-8-sig"), self.app.servers_key_in(self.path)
             document = tomllib.loads(text) if self.app.is_toml else jsonc.parse(text)
             servers = document.get(key) or {} if isinstance(document, dict) else None

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import attrs
 
+from ...common.shell import command_line
+from ...common.text import regex, word_set
 from ...errors import ConfigError
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
 from ...settings import Environment, gateway_url
-from ...shell import command_line
-from ...text import regex, vocabulary
 from ..options import WrittenOptions
 from .clients import ClientApp
 
@@ -24,11 +24,11 @@ _THIS_BRIDGE = regex(r"mcp[-_]remote[-_]trio((@|==).*)?")
 _ANOTHER_BRIDGE = regex(r"mcp-remote(@.*)?")
 # The words of the commands that run a package by its name, as in `uv tool run` or `cmd /c npx`.
 _LAUNCHER = regex(r"uvx?|pipx|py|python[\d.]*|npx|pnpm|bunx|cmd")
-_LAUNCHER_VERBS = vocabulary("run tool dlx /c")
+_LAUNCHER_VERBS = word_set("run tool dlx /c")
 # Any other option of a launcher is taken to have a value, so that `--directory mcp-remote-trio` names no program.
 _LAUNCHER_SWITCH = regex(r"-[ymquIP3]|--(yes|quiet|offline|frozen|locked|isolated|no-[\w-]+|[\w-]+=.*)?")
 # Other bridges have options with these names and the same meanings.
-_SHARED_FLAGS = vocabulary(
+_SHARED_FLAGS = word_set(
     "--header --header-file --header-command --allow-http --ignore-tool --resource --authorize-param "
     "--client-metadata-url --download-dir --no-browser"
 )

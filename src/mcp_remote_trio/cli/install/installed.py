@@ -8,11 +8,11 @@ from pathlib import Path
 import trio
 
 from ... import NAME
+from ...common.shell import command_line
+from ...common.text import did_you_mean, excerpt, regex
+from ...common.variables import fill_in_known, has_variable, with_braces
 from ...errors import BridgeError, ConfigError
 from ...settings import SECRET_VARIABLES, typed_path
-from ...shell import command_line
-from ...text import excerpt, nearest, regex
-from ...variables import fill_in_known, has_variable, with_braces
 from ..options import WrittenOptions
 from ..terminal import show, show_json, tell
 from .checking import summary_of
@@ -54,7 +54,7 @@ def _uninstall(options: argparse.Namespace) -> None:
     # The entry for a long slug has a shorter name, so the gateway names an entry too, if it has only one.
     by_gateway = [(config, entry) for config, entry in ours if entry.options.gateway == name]
     if not named and len(by_gateway) != 1:
-        advice = nearest(name, (entry.name for _, entry in ours))
+        advice = did_you_mean(name, (entry.name for _, entry in ours))
         advice = advice or f" `{NAME} list` shows the entries. For one in a project, add --project."
         raise BridgeError(f"{configs[0].path} has no entry {excerpt(name.partition('?')[0])!r}.{advice}")
     config, entry = (named or by_gateway)[0]
@@ -73,7 +73,7 @@ async def use_entry(options: argparse.Namespace) -> None:
     name = options.gateway[1:]
     entries = [entry for entry in everything if name in (entry.name, f"{entry.app.name}:{entry.name}")]
     if not entries:
-        advice = nearest(name, (entry.name for entry in everything)) or f" `{NAME} list` shows the entries."
+        advice = did_you_mean(name, (entry.name for entry in everything)) or f" `{NAME} list` shows the entries."
         raise ConfigError(" ".join([f"No entry is called {excerpt(name)!r}.{advice}", *map(str, failures)]))
     meanings = [_meaning_of(entry) for entry in entries]
     written, variables = meanings[0]

@@ -9,8 +9,8 @@ import re
 
 import attrs
 
+from ...common.text import regex
 from ...protocol.messages import Json
-from ...text import regex
 
 # Each pattern also matches the long runs of text to keep, so that a "//" or a comma inside a string is passed over.
 # The repeats are possessive, since a repeat that can backtrack takes over 100 bytes for each character.

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
+from ...common.shell import command_line
+from ...common.text import regex
 from ...protocol.messages import Json, as_list, without
 from ...settings import SECRET_VARIABLES
-from ...shell import command_line
-from ...text import regex
 from ..options import HEADER_FLAGS, LOGIN_FLAGS, WrittenOptions, may_hold_a_secret, option_of
 from ..parsing import COMMANDS
 from .entry import REMOTE_KEYS, Entry, address_of

@@ -9,7 +9,7 @@ from ...blobs.codec import dumps, encode
 from ...blobs.decoding import decode_base64
 from ...blobs.disk import Span
 from ...blobs.text import LongText, Text
-from ...text import regex, vocabulary
+from ...common.text import regex, word_set
 
 ALPHABET = "[A-Za-z0-9+/_-]"
 ALL_BASE64 = regex(r"[A-Za-z0-9+/_\r\n-]*+={0,2}[\r\n]*")
@@ -21,7 +21,7 @@ _OTHER_WIDTHS = range(77, 1025)
 _WORD = regex(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[0-9a-f]{16,}|-+")
 # How zeros come out, or any other byte that repeats, as at the end of an archive or a recording.
 _FILLER = regex(r"[A-Z]*AAA[A-Z]*|(\w{4})\1+")
-_SIGN_OFFS = vocabulary("done okay sent note page file name type size true none null")
+_SIGN_OFFS = word_set("done okay sent note page file name type size true none null")
 _CLOSERS = (")", '"', "'", "`", ">", "]")
 _PIECE = rf"""
     (?=[a-z0-9+/_-]{{0,31}}[A-Z])  # Hex has no capitals.

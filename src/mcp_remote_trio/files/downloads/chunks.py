@@ -17,16 +17,16 @@ import trio
 from ...blobs.decoding import Decoded, decode_base64
 from ...blobs.places import Place
 from ...blobs.text import Text
+from ...common.open_files import OpenFiles
+from ...common.retries import Backoff
+from ...common.tasks import open_nursery
+from ...common.text import excerpt
 from ...errors import INTERNAL_ERROR, BridgeError, FileError, RpcError, SessionLost, Throttled
-from ...open_files import OpenFiles
 from ...protocol.messages import CALL_TOOL, Json, JsonObject, as_list, as_object, object_at, without
 from ...protocol.versions import is_complete
-from ...retries import Backoff
-from ...tasks import open_nursery
-from ...text import excerpt
 from ...tools.dispatchers import ToolCall
 from .download import Download
-from .fields import Output, Siblings, outputs_of, whole_number
+from .fields import NearbyKeys, Output, outputs_of, whole_number
 from .folder import Saved
 from .names import FileInfo
 from .pipeline import DownloadSink, Piece
@@ -130,7 +130,7 @@ class _DriveChunks(Chunked):
     def of(cls, call: ToolCall, payload: JsonObject) -> Chunked | None:
         if payload.get(_NEEDS_CHUNKS) is not True:
             return None
-        beside, (name, at, version) = Siblings(payload), call.name.partition("@")
+        beside, (name, at, version) = NearbyKeys(payload), call.name.partition("@")
         download = cls(
             call=call,
             info=beside.info(),
@@ -178,7 +178,7 @@ class _Pages(Chunked):
         if "offset" not in (object_at(call.tool, "inputSchema", "properties") or ["offset"]):
             return None
         # The names of OneDrive's fields are not documented, so the likeliest key is taken.
-        beside = Siblings(payload)
+        beside = NearbyKeys(payload)
         key = beside.content_key
         first = None if key is None else decode_base64(payload[key])
         # Tools also page text, and page by cursor. Those results are left as they are.
@@ -201,7 +201,7 @@ class _Pages(Chunked):
         return self.call.arguments | {"offset": offset, "max_bytes": size}
 
     async def checked_chunk(self, offset: int, size: int, payload: JsonObject) -> tuple[Decoded, bool]:
-        is_last, beside = payload.get("is_final"), Siblings(payload)
+        is_last, beside = payload.get("is_final"), NearbyKeys(payload)
         if not isinstance(is_last, bool) or self.content_key not in payload:
             reason = excerpt(payload.get("message") or payload.get("error") or "it sent no page")
             raise FileError(f"{self.tool} stopped at byte {offset}: {reason}")

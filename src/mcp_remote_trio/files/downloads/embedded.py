@@ -16,8 +16,8 @@ import attrs
 
 from ...blobs.decoding import Decoded, decode_base64
 from ...blobs.text import SpanPlaceholders, Text, length_of, start_of
+from ...common.text import regex, words
 from ...protocol.messages import JsonObject, as_object, as_text
-from ...text import regex, words
 from ...tools.dispatchers import ToolCall
 from ...tools.rules import ANY
 from .. import media

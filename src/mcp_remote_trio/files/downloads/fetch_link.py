@@ -7,24 +7,22 @@ from collections.abc import Callable
 import attrs
 import trio
 
+from ...common.text import excerpt, regex
 from ...errors import AddressRefused, AuthError, FileError
 from ...gateway.client import HttpRequest, attempt_on
 from ...gateway.refusals import Refusal
 from ...net.headers import USER_AGENT, Headers, as_utf8
-from ...net.response import Response
-from ...net.slots import Slot
+from ...net.response import HttpResponse
 from ...net.urls import Url
-from ...text import excerpt, regex
 from .. import media
-from ..network import Network
+from ..network import Network, Slot
 from ..saved_files import HEAD_BYTES
 from .download import Linked
 from .held_links import HeldLinks
+from .http_download import Refused, download, with_stall_timeout
 from .names import FileInfo, info_from_uri, served_name
 from .partial import PartialFile
 from .pipeline import DownloadSink
-from .ranges.download import download
-from .ranges.patience import Refused, unless_stalled
 
 MAX_REDIRECTS = 5
 _ALLOW_IT = "The bridge's setting MCP_REMOTE_DOWNLOAD_HOSTS can allow it."
@@ -70,26 +68,26 @@ class _LinkSource:
     _network: Network
     was_redirected: bool = False
 
-    async def open(self, slot: Slot, headers: Headers) -> Response:
+    async def open(self, slot: Slot, headers: Headers) -> HttpResponse:
         """Follow the link's redirects. Each hop gets its own address check, and only the gateway gets credentials."""
         url = _parsed(Url.parse, self._address)
         for redirects in range(MAX_REDIRECTS + 1):
             url = self._network.gateway.url.keep_secure(url)
             await slot.take(url.host)
-            answer = await unless_stalled(self._send_one(url, headers))
+            answer = await with_stall_timeout(self._send_one(url, headers))
             location = answer.headers.get("location")
             if answer.status not in _REDIRECTS or location is None:
                 self.was_redirected = redirects > 0
                 return _accepted(answer)
-            if isinstance(answer, Response):
+            if isinstance(answer, HttpResponse):
                 answer.close()
             url = _parsed(url.join, as_utf8(location))
         raise FileError(f"Its address cannot be used: it redirects more than {MAX_REDIRECTS} times.")
 
-    async def ask_again(self, url: Url, headers: Headers) -> Response:
-        return _accepted(await unless_stalled(self._send_one(url, headers)))
+    async def ask_again(self, url: Url, headers: Headers) -> HttpResponse:
+        return _accepted(await with_stall_timeout(self._send_one(url, headers)))
 
-    async def _send_one(self, url: Url, headers: Headers) -> Response | Refusal:
+    async def _send_one(self, url: Url, headers: Headers) -> HttpResponse | Refusal:
         request = HttpRequest("GET", url, _HEADERS + headers, operation=None)
         gateway = self._network.gateway
         if url.origin != gateway.url.origin:
@@ -100,7 +98,7 @@ class _LinkSource:
             # The call itself has just been accepted, so a new sign-in is unlikely to be the fix.
             raise Refused(f"{url.authority} refused our credentials for it (HTTP 401 or 403).", 401) from error
 
-    async def _send_elsewhere(self, request: HttpRequest) -> Response | Refusal:
+    async def _send_elsewhere(self, request: HttpRequest) -> HttpResponse | Refusal:
         try:
             return await attempt_on(self._network.download_pool, request, request.headers)
         except AddressRefused:
@@ -119,20 +117,20 @@ def _parsed(parse: Callable[[str], Url], address: str) -> Url:
     return url
 
 
-def _accepted(answer: Response | Refusal) -> Response:
-    if isinstance(answer, Response):
+def _accepted(answer: HttpResponse | Refusal) -> HttpResponse:
+    if isinstance(answer, HttpResponse):
         if answer.status in (200, 206):
             return answer
         answer.close()
     raise Refused(f"{answer.url.authority} answered HTTP {answer.status}.", answer.status)
 
 
-async def _inspect(link: Linked, sink: DownloadSink, response: Response) -> tuple[_Learned, bytes]:
+async def _inspect(link: Linked, sink: DownloadSink, response: HttpResponse) -> tuple[_Learned, bytes]:
     info = await trio.to_thread.run_sync(_info_of, link, response)
     if (info.name or "").lower().endswith(_GZIP_EXTENSIONS):
         # Apache and S3 often give such a file's own compression as its Content-Encoding.
         response.content_encoding = _FIRST_CODING_IF_GZIP.sub("", response.content_encoding)
-    first_piece = await unless_stalled(response.read())
+    first_piece = await with_stall_timeout(response.read())
     if response.media_type == "text/html" or _LOOKS_LIKE_A_PAGE.match(first_piece):
         _check_page_was_wanted(link, response.url)
     await trio.to_thread.run_sync(check_is_the_file, attrs.evolve(info, media_type=link.info.media_type), first_piece)
@@ -141,7 +139,7 @@ async def _inspect(link: Linked, sink: DownloadSink, response: Response) -> tupl
     return _Learned(info, response.ends_with_connection), first_piece
 
 
-def _info_of(link: Linked, response: Response) -> FileInfo:
+def _info_of(link: Linked, response: HttpResponse) -> FileInfo:
     """The result's name for it comes first, then the server's, then the URL's."""
     media_type = link.info.media_type or response.media_type
     stated = None if link.info.is_name_borrowed else link.info.name

@@ -13,8 +13,8 @@ import attrs
 
 from ...blobs.places import InnerJson, Place, depth_of, inner_json, looks_like_json
 from ...blobs.text import SpanPlaceholders, Text, length_of
+from ...common.text import cache_by_name, normalized_key, regex, words
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
-from ...text import cache_by_name, regex, squash, words
 from ...tools.dispatchers import ToolCall
 from ...tools.rules import ANY, JsonPath, is_at
 from .base64_runs import with_prose_in_memory
@@ -64,7 +64,7 @@ class Field:
     # From the top of its output, with ANY for each list item.
     path: JsonPath
     # The objects around it, outermost first.
-    parents: tuple["Siblings", ...]
+    parents: tuple["NearbyKeys", ...]
     # The string, with a short placeholder for each part that is on disk.
     masked: str
     placeholders: SpanPlaceholders
@@ -84,7 +84,7 @@ class Field:
         return not self.path or (self.call.via is not None and len(self.path) == 1 and self.key in _ENVELOPE_KEYS)
 
     @property
-    def siblings(self) -> "Siblings":
+    def siblings(self) -> "NearbyKeys":
         """The object that it is a value of. A list's items have no siblings."""
         return self.parents[-1] if self.parents and not self.is_in_list else _NO_SIBLINGS
 
@@ -162,10 +162,10 @@ def fields_of(output: Output) -> list[Field]:
 
 
 def _fields_in(
-    holder: Json, output: Output, place: Place, path: JsonPath, parents: tuple["Siblings", ...]
+    holder: Json, output: Output, place: Place, path: JsonPath, parents: tuple["NearbyKeys", ...]
 ) -> Iterator[Field]:
     if isinstance(holder, dict):
-        parents = (*parents, Siblings(holder))
+        parents = (*parents, NearbyKeys(holder))
     takes_all = bool(output.call.rules.returns_bytes)
     for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
         step = key if isinstance(key, str) else ANY
@@ -176,7 +176,7 @@ def _fields_in(
             yield from _fields_in(value, output, (*place, key), (*path, step), parents)
 
 
-def _field(value: Text, output: Output, place: Place, path: JsonPath, parents: tuple["Siblings", ...]) -> Field:
+def _field(value: Text, output: Output, place: Place, path: JsonPath, parents: tuple["NearbyKeys", ...]) -> Field:
     placeholders = _NO_SPANS
     if not isinstance(value, str):
         placeholders = SpanPlaceholders()
@@ -200,7 +200,7 @@ def is_content_key(key: str) -> bool:
     return has_any("carrier", key_words[-1:]) or has_any("base64", key_words)
 
 
-class Siblings:
+class NearbyKeys:
     """What the keys of one object say about a file in it."""
 
     def __init__(self, holder: JsonObject) -> None:
@@ -208,11 +208,12 @@ class Siblings:
 
     @functools.cached_property
     def values(self) -> JsonObject:
-        """Its members, by the spelling that `squash` gives. A member such as `info` may describe the file for it."""
-        own = {squash(key): value for key, value in self.holder.items()}
+        """Its members, by the spelling that `normalized_key` gives. A member
+        such as `info` may describe the file for it."""
+        own = {normalized_key(key): value for key, value in self.holder.items()}
         if not any(has_any(keys, own) for keys in ("name_keys", "type_keys", "size_keys")):
             for member in own.values():
-                inner = {squash(key): value for key, value in as_object(member).items()}
+                inner = {normalized_key(key): value for key, value in as_object(member).items()}
                 if has_any("type_keys", inner):
                     return inner | own
         return own
@@ -257,7 +258,7 @@ class Siblings:
         return [number for number in found if number is not None]
 
 
-_NO_SIBLINGS = Siblings({})
+_NO_SIBLINGS = NearbyKeys({})
 
 
 def subject_of(key: str) -> str:

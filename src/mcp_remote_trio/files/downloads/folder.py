@@ -13,10 +13,10 @@ from pathlib import Path
 import attrs
 
 from ...blobs.disk import BLOCK_BYTES
+from ...common.open_files import OpenFiles
+from ...common.text import MIB, human_size
 from ...errors import FileError
-from ...open_files import OpenFiles
 from ...protocol.messages import JsonObject
-from ...text import MIB, human_size
 from .. import media
 from ..saved_files import HEAD_BYTES, Origin, SavedFiles, SavedRecord
 from .names import FileInfo, FileName, choose_name

@@ -15,9 +15,9 @@ from urllib.parse import unquote
 import attrs
 
 from ...blobs.places import strings_in
+from ...common.text import regex
 from ...errors import FileError
 from ...protocol.messages import Json, JsonObject, as_text
-from ...text import regex
 from .names import url_names_a_file
 
 MAX_KEPT_BYTES = 4 * 2**20

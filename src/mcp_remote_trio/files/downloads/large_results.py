@@ -12,10 +12,10 @@ import msgspec
 from ...blobs.codec import encode, parse_whole
 from ...blobs.text import Text, start_of
 from ...blobs.unparsed import Unparsed, pieces_of_string
+from ...common.text import over_limit
 from ...errors import FileError
 from ...protocol.clients import ClientLimits
 from ...protocol.messages import AddedBlock, JsonObject, as_list, as_object, as_text, object_at, text_block, without
-from ...text import over_limit
 from ...tools.dispatchers import ToolCall
 from ..output_schema import NOTES_KEY, SAVED_FILES_KEY, UPLOADS_KEY, accepts_only_saved_files, with_note
 from ..reader.formats.text import compact_json, json_sections

@@ -7,9 +7,9 @@ taken here only if a rule names it, or the call was for the file that it leads t
 import re
 from collections.abc import Iterator
 
+from ...common.text import cache_by_name, normalized_key, regex, words
 from ...net.urls import Url
 from ...protocol.messages import JsonObject, as_text, object_at
-from ...text import cache_by_name, regex, squash, words
 from ...tools.dispatchers import ToolCall
 from ...tools.rules import ANY
 from .. import media
@@ -95,7 +95,9 @@ def _reason_to_fetch(field: Field) -> str | None:
     *above, key = (step for step in field.path if step != ANY)
     if any(has_any("incidental", words(step)) for step in (*above, key)):
         return None
-    is_unfinished = any(squash(as_text(parent.values.get("status"))) in WORDS["unfinished"] for parent in field.parents)
+    is_unfinished = any(
+        normalized_key(as_text(parent.values.get("status"))) in WORDS["unfinished"] for parent in field.parents
+    )
     has_content = beside.encoding_of(beside.content_key or "") and beside.holder[beside.content_key or ""]
     if is_unfinished or ((has_content or as_text(beside.values.get("content"))) and not _is_picture_key(key)):
         return None

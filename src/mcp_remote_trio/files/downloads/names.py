@@ -6,23 +6,23 @@ from urllib.parse import unquote
 
 import attrs
 
+from ...common.text import LONGEST_PATH, normalized_key, regex, word_set
 from ...net.headers import as_utf8
 from ...protocol.messages import JsonObject, as_text
-from ...text import LONGEST_PATH, regex, squash, vocabulary
 from .. import media
 
 PART_EXTENSION = ".part"
 _MAX_STEM_BYTES = 150
 _EXTENSION = regex(r"(\.tar)?\.(?=[0-9]*[A-Za-z])[A-Za-z0-9]{1,10}\Z")
 # The end of "Invoice from acme.com" is no extension.
-_DOMAIN_ENDINGS = vocabulary(".com .net .org .edu .gov .io .co .dev .app .info .uk .de .fr .eu .us .ca .jp")
+_DOMAIN_ENDINGS = word_set(".com .net .org .edu .gov .io .co .dev .app .info .uk .de .fr .eu .us .ca .jp")
 # The address of a page or a script says nothing about the file that it sends.
-_PAGE_ENDINGS = vocabulary(".html .htm .php .asp .aspx .ashx .jsp .cgi .do .action")
+_PAGE_ENDINGS = word_set(".html .htm .php .asp .aspx .ashx .jsp .cgi .do .action")
 # Formats that no other format is built on, so that their signature settles the extension.
-_UNMISTAKABLE = vocabulary("application/pdf image/png image/jpeg image/gif image/webp")
+_UNMISTAKABLE = word_set("application/pdf image/png image/jpeg image/gif image/webp")
 # Explorer acts on these as soon as it shows their folder, or hides that they lead elsewhere.
-_SHELL_EXTENSIONS = vocabulary(".lnk .url .website .scf .pif .local")
-_SHELL_NAMES = vocabulary("desktop.ini thumbs.db autorun.inf")
+_SHELL_EXTENSIONS = word_set(".lnk .url .website .scf .pif .local")
+_SHELL_NAMES = word_set("desktop.ini thumbs.db autorun.inf")
 # To Windows these are devices, whatever spaces and extensions follow.
 _DEVICE = regex(r"^(con|prn|aux|nul|conin\$|conout\$|clock\$|(com|lpt)[0-9¹²³])(?= *(\.|\Z))", re.I)
 _NAME_ARGUMENTS = (
@@ -181,7 +181,7 @@ def with_name_from_call(info: FileInfo, arguments: JsonObject) -> FileInfo:
     """For a result's only file, if the result itself does not name it."""
     if info.name and (not info.is_name_borrowed or media.stated_type(info.name, None)):
         return info
-    given = {squash(key): as_text(value) for key, value in arguments.items()}
+    given = {normalized_key(key): as_text(value) for key, value in arguments.items()}
     for key in _NAME_ARGUMENTS:
         name = given.get(key, "")
         is_file_name = key.endswith("filename") or media.stated_type(name, None) is not None

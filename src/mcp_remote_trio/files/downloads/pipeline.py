@@ -7,10 +7,10 @@ from pathlib import Path
 import attrs
 import trio
 
+from ...common.open_files import NO_OWNER, OpenFiles
+from ...common.tasks import open_nursery
+from ...common.text import human_size, over_limit
 from ...errors import FileError, TooLarge
-from ...open_files import NO_OWNER, OpenFiles
-from ...tasks import open_nursery
-from ...text import human_size, over_limit
 from ..progress import Progress
 from .folder import DownloadFolder, Saved
 from .names import FileInfo

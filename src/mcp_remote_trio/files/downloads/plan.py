@@ -9,10 +9,10 @@ from collections.abc import Iterable
 import attrs
 
 from ...blobs.text import Text, length_of
+from ...common.text import regex
 from ...net.urls import Url
 from ...protocol.messages import JsonObject, as_list, as_object, as_text
 from ...settings import Environment
-from ...text import regex
 from ...tools.dispatchers import ToolCall
 from .. import media
 from ..apps import feeds_a_view, is_for_app_only

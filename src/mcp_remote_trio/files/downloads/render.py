@@ -11,10 +11,10 @@ import attrs
 from ...blobs.codec import dumps, parse_whole
 from ...blobs.places import Change, set_to, with_changes
 from ...blobs.text import length_of, start_of
+from ...common.text import excerpt
 from ...errors import Outcome
 from ...protocol.messages import AddedBlock, JsonObject, as_list, as_object, as_text, text_block, without
 from ...protocol.outcomes import advice_for
-from ...text import excerpt
 from .. import media
 from ..output_schema import NOTES_KEY, SAVED_FILES_KEY
 from ..reader.tool import READ_FILE_TOOL

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...text import regex, words
+from ...common.text import regex, words
 
 # Each list's words in order. They are a dict's keys, so that they are also quick to test.
 WORDS = {

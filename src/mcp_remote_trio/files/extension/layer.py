@@ -2,10 +2,26 @@
 
 Going down, it turns each `Attachment` in a call's arguments into a `FileInput`, and sends the bytes that do not
 fit inline. Coming up, it gives the downloads that a result lists as `Offered` files.
+
+A call with files that go out of band: the first request, the transfers, and the retry ("Uploads").
+
+Fetches the files that a result lists in its `_meta` ("Downloads").
 """
 
+import functools
+
+import attrs
+import trio
+
 from ...blobs.places import set_to, with_changes
-from ...errors import FileError, Outcome, RpcError
+from ...blobs.text import LongText
+from ...common.tasks import open_nursery
+from ...common.text import excerpt, human_size
+from ...eras.input_rounds import finish_rounds
+from ...errors import BridgeError, FileError, Outcome, RpcError, TooLarge
+from ...net.headers import Headers
+from ...net.response import HttpResponse
+from ...net.urls import Url
 from ...protocol.messages import (
     Caller,
     Json,
@@ -15,25 +31,206 @@ from ...protocol.messages import (
     as_list,
     as_object,
     as_text,
+    object_at,
     tool_error,
     without,
 )
-from ...protocol.outcomes import advice_for, may_resend, outcome_of_call
+from ...protocol.outcomes import advice_for, may_resend, outcome_after, outcome_of_call
 from ...protocol.versions import result_type
 from ...settings import Environment
 from ...tools.catalog import Catalog
 from ...tools.dispatchers import ToolCall
 from ..apps import feeds_a_view, is_for_app_only
+from ..downloads.download import Offered
+from ..downloads.http_download import Refused, download, with_stall_timeout
+from ..downloads.names import FileInfo
+from ..downloads.partial import PartialFile
+from ..downloads.pipeline import DownloadSink
 from ..downloads.plan import DownloadPlan
-from ..network import Network
-from ..progress import Progress
-from ..transfers.targets import Router
-from ..uploads.marks import ExtensionMode
-from .file_inputs import attachments_in, make_file_inputs
-from .get_file import MAX_TARGETS, TargetFetcher, is_fit_for_stdio, take_targets
-from .logical_call import UPLOAD_REQUIRED, LogicalCall
-from .negotiation import EXTENSION, UNDISCOVERED, Negotiation, Terms, is_refusal_for_lack_of_it
-from .targets import parse_upload_target
+from ..network import Network, Slot
+from ..progress import UPLOADING, Progress
+from ..transfers.put_file import put_file
+from ..transfers.targets import TargetRoute, TargetRouter, UploadTarget
+from ..uploads.schema_marks import ExtensionMode
+from .messages import (
+    DownloadTarget,
+    FileInput,
+    attachments_in,
+    digest_value,
+    make_file_inputs,
+    parse_download_target,
+    parse_upload_target,
+)
+from .negotiation import EXTENSION, UNDISCOVERED, ExtensionTerms, Negotiation, is_refusal_for_lack_of_it
+
+UPLOAD_REQUIRED = "upload_required"
+_AT_ONCE = 4
+
+
+@attrs.frozen
+class LogicalCall:
+    # Takes the requests after the first. It never lets a sign-in start the call again.
+    _follow_ups: Peer
+    _router: TargetRouter
+    _request: Request
+    _out_of_band: list[FileInput]
+    _progress: Progress
+
+    async def finish(self, first_result: Json) -> Json:
+        """The gateway's questions are asked from here too, so that no step returns control to the model."""
+        result = first_result
+        if self._out_of_band:
+            try:
+                result = await finish_rounds(self._follow_ups, self._request, self._progress, result)
+            except FileError as error:
+                return tool_error(f"{error} {advice_for(error.outcome)}")
+        if result_type(result) != UPLOAD_REQUIRED:
+            return result
+        # The draft has the files arrive before the tool runs. A question, though, may have been the tool's.
+        was_asked = result is not first_result
+        so_far = outcome_of_call(self._request, Outcome.MAY_HAVE_RUN if was_asked else Outcome.NOT_RUN)
+        try:
+            await self._transfer(result)
+        except FileError as error:
+            return tool_error(f"The upload failed. {error} {advice_for(so_far)}")
+        result = await self._retry(result["requestState"], so_far)
+        if result_type(result) == UPLOAD_REQUIRED:
+            return tool_error(f"The gateway asked for the files a second time. {advice_for(Outcome.MAY_HAVE_RUN)}")
+        return result
+
+    async def _transfer(self, upload_request: JsonObject) -> None:
+        # Every target is checked before any byte leaves.
+        uploads = self._targets_in(upload_request)
+        routes = [await self._router.route_to(upload.target) for upload in uploads]
+        for item in self._out_of_band:
+            await item.attachment.note("sent")
+        await self._progress.expect(sum(item.file.size for item in self._out_of_band), UPLOADING)
+        limiter = trio.CapacityLimiter(_AT_ONCE)
+
+        async def put(item: FileInput, upload: UploadTarget, route: TargetRoute) -> None:
+            async with limiter:
+                file = attrs.evolve(item.file, name=item.value.get("name", ""))
+                reply = await put_file(file, upload, route, self._progress)
+            if not reply.is_success:
+                raise route.refusal(reply.status)
+
+        try:
+            async with open_nursery() as nursery:
+                for transfer in zip(self._out_of_band, uploads, routes, strict=True):
+                    nursery.start_soon(put, *transfer)
+        except FileError:
+            for item in self._out_of_band:
+                await item.attachment.note("undelivered")
+            raise
+
+    def _targets_in(self, upload_request: JsonObject) -> list[UploadTarget]:
+        """In the order of our files."""
+        listed = upload_request.get("uploads")
+        if not isinstance(listed, list) or not isinstance(upload_request.get("requestState"), str | LongText):
+            raise FileError("The gateway's request for the files is malformed.")
+        by_id = {upload.file_id: upload for upload in map(parse_upload_target, listed)}
+        ids = [item.value["id"] for item in self._out_of_band]
+        if not ids or len(listed) != len(ids) or by_id.keys() != set(ids):
+            raise FileError("The gateway asked for other files than those whose paths were given.")
+        return [by_id[file_id] for file_id in ids]
+
+    async def _retry(self, state: Json, so_far: Outcome) -> Json:
+        params = without(as_object(self._request.params), "inputResponses") | {"requestState": state}
+        try:
+            return await self._follow_ups.call(attrs.evolve(self._request, params=params), self._progress)
+        except BridgeError as error:
+            # That includes -32602: the state may have been used up by a retry that did run.
+            reason = excerpt(str(error).replace(state, "...") if state and isinstance(state, str) else error, 500)
+            outcome = outcome_after(so_far, error.outcome)
+            return tool_error(f"The files were uploaded, but the call then failed: {reason} {advice_for(outcome)}")
+
+
+MAX_TARGETS = 200
+# One result may hold this many times the cap on one file.
+CAPS_PER_RESULT = 4
+
+
+def take_targets(result: JsonObject, mode: ExtensionMode) -> tuple[JsonObject, list[Json]]:
+    """The result without the targets that are ours to fetch, and those targets."""
+    meta = object_at(result, "_meta")
+    if mode is ExtensionMode.OFF or EXTENSION not in meta:
+        return result, []
+    listed = as_list(object_at(meta, EXTENSION).get("downloads"))
+    theirs = [target for target in listed if mode is ExtensionMode.CLIENT and is_fit_for_stdio(target)]
+    meta = without(meta, EXTENSION)
+    if theirs:
+        meta[EXTENSION] = object_at(result, "_meta", EXTENSION) | {"downloads": theirs}
+    rest = without(result, "_meta")
+    return rest | {"_meta": meta} if meta else rest, [target for target in listed if target not in theirs]
+
+
+def is_fit_for_stdio(target: Json) -> bool:
+    """A client on stdio has no address to resolve a `path` against, and no credential ("stdio")."""
+    members = as_object(target)
+    return members.get("path") is None and members.get("credentials") != "include"
+
+
+@attrs.define
+class TargetFetcher:
+    """For one result."""
+
+    _router: TargetRouter
+    _cap: int
+    _bytes_asked_for: int = 0
+
+    def download_for(self, value: Json, call: ToolCall) -> Offered:
+        info = FileInfo(as_text(as_object(value).get("name")) or None)
+        fetch = functools.partial(self._fetch, value)
+        return Offered(call=call, info=info, reason="the files extension lists it", fetch=fetch)
+
+    def _count(self, target: DownloadTarget) -> None:
+        if target.size > self._cap:
+            return  # It will be refused by itself.
+        limit = CAPS_PER_RESULT * self._cap
+        if self._bytes_asked_for + target.size > limit:
+            raise TooLarge(
+                f"One result may hold {human_size(limit)}. The setting ARCADE_MAX_DOWNLOAD_BYTES raises that."
+            )
+        self._bytes_asked_for += target.size
+
+    async def _fetch(self, value: Json, sink: DownloadSink) -> FileInfo:
+        target = parse_download_target(value)
+        self._count(target)
+        await sink.expect(target.size)
+        sink.stated_size = target.size
+        route = await self._router.route_to(target.target)
+        with route.explained():
+            await download(_TargetSource(route), self._router.network.slots, sink, _take_as_it_is)
+        await sink.then(functools.partial(_check, target))
+        return FileInfo(target.name, target.media_type)
+
+
+@attrs.frozen
+class _TargetSource:
+    _route: TargetRoute
+    was_redirected = False
+
+    async def open(self, slot: Slot, headers: Headers) -> HttpResponse:
+        await slot.take(self._route.url.host)
+        return await self.ask_again(self._route.url, headers)
+
+    async def ask_again(self, url: Url, headers: Headers) -> HttpResponse:
+        response = await with_stall_timeout(self._route.send("GET", [("Accept-Encoding", "identity"), *headers]))
+        if response.status not in (200, 206):
+            response.close()
+            raise Refused(str(self._route.refusal(response.status)), response.status)
+        return response
+
+
+async def _take_as_it_is(response: HttpResponse) -> tuple[None, bytes]:
+    return None, b""
+
+
+def _check(target: DownloadTarget, received: PartialFile) -> None:
+    if received.size != target.size:
+        raise FileError(f"It has {received.size:,} bytes, not the {target.size:,} that the gateway said.")
+    if target.digest is not None and target.digest != digest_value(received.sha256()):
+        raise FileError("Its SHA-256 digest is not the one that the gateway gave.")
 
 
 class FilesExtension:
@@ -43,7 +240,7 @@ class FilesExtension:
         self._catalog = catalog
         self._follow_ups = follow_ups
         self._negotiation = negotiation
-        self._router = Router(env, network)
+        self._router = TargetRouter(env, network)
         self._cap = env.max_download_bytes
 
     async def mode_for(self, request: Request, caller: Caller) -> ExtensionMode:
@@ -62,7 +259,7 @@ class FilesExtension:
                     return await self._call_on(terms, request, progress)
             raise
 
-    async def _call_on(self, terms: Terms, request: Request, progress: Progress) -> Json:
+    async def _call_on(self, terms: ExtensionTerms, request: Request, progress: Progress) -> Json:
         if terms.mode is ExtensionMode.CLIENT:
             return _for_stdio_client(request, await self._catalog.call(request, progress), self._router)
         inputs = []
@@ -97,7 +294,7 @@ class FilesExtension:
         return result, plan
 
 
-def _for_stdio_client(request: Request, result: Json, router: Router) -> Json:
+def _for_stdio_client(request: Request, result: Json, router: TargetRouter) -> Json:
     """Make an upload request fit for a client that speaks the extension itself ("stdio", "Gateways")."""
     if result_type(result) != UPLOAD_REQUIRED or all(map(is_fit_for_stdio, as_list(result.get("uploads")))):
         return result
@@ -107,7 +304,7 @@ def _for_stdio_client(request: Request, result: Json, router: Router) -> Json:
         return tool_error(f"{error} {advice_for(outcome_of_call(request, Outcome.NOT_RUN))}")
 
 
-def _reachable(value: JsonObject, router: Router) -> JsonObject:
+def _reachable(value: JsonObject, router: TargetRouter) -> JsonObject:
     if is_fit_for_stdio(value):
         return value
     target = parse_upload_target(value).target

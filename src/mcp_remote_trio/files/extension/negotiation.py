@@ -6,22 +6,22 @@ from ...eras.router import EraRouter
 from ...errors import MISSING_CAPABILITY, RpcError
 from ...protocol.messages import LIST_TOOLS, Caller, Json, JsonObject, PeerProxy, Request, object_at
 from ...protocol.versions import stateless_version
-from ..uploads.marks import ExtensionMode
+from ..uploads.schema_marks import ExtensionMode
 
 EXTENSION = "io.modelcontextprotocol/files"
 
 
 @attrs.frozen
-class Terms:
+class ExtensionTerms:
     mode: ExtensionMode
     # Whether the gateway takes files out of band.
     has_upload: bool = False
     max_inline_bytes: int = 0
 
 
-UNUSED = Terms(ExtensionMode.OFF)
+UNUSED = ExtensionTerms(ExtensionMode.OFF)
 # The gateway has not been asked yet.
-UNDISCOVERED = Terms(ExtensionMode.OFF)
+UNDISCOVERED = ExtensionTerms(ExtensionMode.OFF)
 
 
 class Negotiation(PeerProxy):
@@ -37,16 +37,16 @@ class Negotiation(PeerProxy):
             request = self.declared(request, await self.terms_for(request, caller))
         return await self._inner.call(request, caller)
 
-    async def terms_for(self, request: Request, caller: Caller, *, may_discover: bool = True) -> Terms:
+    async def terms_for(self, request: Request, caller: Caller, *, may_discover: bool = True) -> ExtensionTerms:
         # A handshake client could not take an `upload_required` result, whatever it declares.
         if stateless_version(request) and EXTENSION in object_at(request.client_capabilities, "extensions"):
-            return Terms(ExtensionMode.CLIENT)
+            return ExtensionTerms(ExtensionMode.CLIENT)
         if not may_discover and self._gateway.needs_discovery(request):
             return UNDISCOVERED
         capabilities = await self._gateway.stateless_capabilities(request, caller)
         return _terms_in(object_at(capabilities, "extensions").get(EXTENSION))
 
-    def declared(self, request: Request, terms: Terms, *, wants_downloads: bool = True) -> Request:
+    def declared(self, request: Request, terms: ExtensionTerms, *, wants_downloads: bool = True) -> Request:
         if terms.mode is not ExtensionMode.BRIDGE:
             return request
         settings: JsonObject = {"upload": {}}
@@ -60,12 +60,12 @@ def is_refusal_for_lack_of_it(error: RpcError) -> bool:
     return error.code == MISSING_CAPABILITY and EXTENSION in needed
 
 
-def _terms_in(advertised: Json) -> Terms:
+def _terms_in(advertised: Json) -> ExtensionTerms:
     # Only the first revision has no name, and it is the only one that we know.
     if not isinstance(advertised, dict) or advertised.get("revision") is not None:
         return UNUSED
     inline: Json = advertised.get("maxInlineBytes")
-    return Terms(
+    return ExtensionTerms(
         ExtensionMode.BRIDGE,
         has_upload=isinstance(advertised.get("upload"), dict),
         max_inline_bytes=int(inline) if type(inline) in (int, float) else 0,

@@ -1,11 +1,19 @@
-"""Answers the reader's calls, and makes smaller copies of pictures."""
+"""Answers the reader's calls, and makes smaller copies of pictures.
+
+Runs the child process that parses a file, under a cap on time. The child caps its own memory.
+
+Finds words in a file's pages, for the reader's `find`. No I/O.
+"""
 
 import array
+import functools
+import json
 import os
 import re
+import subprocess
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +23,132 @@ import trio
 
 from ...blobs.disk import BLOCK_BYTES, DiskFile
 from ...blobs.spool import temporary_file
+from ...common.open_files import OpenFiles
+from ...common.system import explain
+from ...common.tasks import Supervisor
+from ...common.text import excerpt
 from ...errors import FileError
-from ...open_files import OpenFiles
 from ...protocol.messages import Json, JsonObject, text_block, tool_error
 from ...settings import Environment
-from ...system import explain
-from ...tasks import Supervisor
-from ...text import excerpt
 from ..paths import parse_path
 from ..saved_files import SavedFiles, SavedRecord
-from . import search
-from .limits import MAX_SIDE, PAGE_BYTES, REFUSED_SIDE
+from .limits import EXIT_OUT_OF_MEMORY, EXIT_UNREADABLE, MAX_SIDE, MEMORY_BYTES, PAGE_BYTES, REFUSED_SIDE, SECONDS
 from .pages import Page
-from .sandbox import UnreadableFile, run_child
 from .tool import READ_FILE_ENTRY
+
+_CHILD = f"{__package__}.child"
+# What Python needs to start on Windows. No credential goes along.
+_KEPT_VARIABLES = ("SYSTEMROOT", "WINDIR")
+
+
+class UnreadableFile(FileError):
+    """It is damaged, encrypted or of an unknown kind. The text completes "The file ..."."""
+
+
+async def run_child(arguments: Sequence[object], source: DiskFile, output: DiskFile) -> None:
+    """The child gets the open file as its stdin, so it can be given no other in its place."""
+    env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    with trio.move_on_after(SECONDS):
+        try:
+            done = await trio.run_process(
+                [sys.executable, "-P", "-m", _CHILD, json.dumps(arguments)],
+                stdin=source.fileno(),
+                stdout=output.fileno(),
+                capture_stderr=True,
+                env=env,
+                check=False,
+                deliver_cancel=_kill,
+            )
+        except OSError as error:
+            raise FileError(f"could not be read: {explain(error)}") from None
+        return _check(done)
+    raise FileError(f"could not be read in {SECONDS} s.")
+
+
+async def _kill(process: trio.Process) -> None:
+    process.kill()
+
+
+def _check(done: subprocess.CompletedProcess[bytes]) -> None:
+    if done.returncode == EXIT_UNREADABLE:
+        # The last line is ours. A library may have printed others.
+        raise UnreadableFile(json.loads(done.stderr.splitlines()[-1]))
+    if done.returncode == EXIT_OUT_OF_MEMORY:
+        raise FileError(f"needs more than {MEMORY_BYTES // 2**20} MiB of memory to read.")
+    if done.returncode:
+        raise FileError("could not be read: it is damaged or too large, or the temporary folder is full.")
+
+
+MATCHES_PER_PAGE = 10
+MAX_CHARACTERS = 300
+_BEFORE, _AFTER = 150, 250
+# A match on a line up to this long is shown with all of that line, which is a row or a record.
+_WHOLE_LINE = 1000
+# So much of the pages on either side is searched too, since a sentence may run over.
+_OVERLAP = 400
+
+
+def matches_of(phrase: str, pages: Callable[[], Iterable[Page]], wanted: range) -> tuple[int, list[str], bool]:
+    """Return how many matches there are, those with the `wanted` indexes, and whether the words stand in that order."""
+    words = phrase.split()
+    for is_phrase in (True, False) if len(words) > 1 else (True,):
+        count, shown = 0, []
+        for count, describe in enumerate(_matches(words, is_phrase, pages()), 1):
+            if count - 1 in wanted:
+                shown.append(describe())
+        if count:
+            return count, shown, is_phrase
+    return 0, [], True
+
+
+def _pattern_of(word: str) -> str:
+    """A word may be hyphenated at the end of a line."""
+    return r"(?:-\n)?".join(map(re.escape, word)).replace(r"\-(?:-\n)?", r"\-\n?")
+
+
+def _matches(words: list[str], is_phrase: bool, pages: Iterable[Page]) -> Iterator[Callable[[], str]]:
+    """Yield, for each match, a function that describes it. Without `is_phrase`, the words only have to be near."""
+    longest = max(words, key=len)
+    # Between words there may be a line break, the end of a cell or a mark.
+    pattern = re.compile(r"[\W_]+".join(map(_pattern_of, words)) if is_phrase else _pattern_of(longest), re.I)
+    needle, before = max(longest.lower().split("-"), key=len), ""
+    iterator = iter(pages)
+    page, number = next(iterator, None), 1
+    while page is not None:
+        following, own = next(iterator, None), page.get("text", "")
+        after = following.get("text", "")[:_OVERLAP] if following else ""
+        joint = "" if following is None or following["label"] == page["label"] else "\n"
+        text = f"{before}{own}{joint}{after}"
+        for found in pattern.finditer(text, len(before)) if needle in text.replace("-\n", "").lower() else ():
+            start, end = _surroundings(text, *found.span())
+            if found.start() < len(before) + len(own) and (
+                is_phrase or all(word.lower() in text[start:end].lower() for word in words)
+            ):
+                yield functools.partial(_describe, number, page, found.start() - len(before), text[start:end])
+        page, number, before = following, number + 1, (own + joint)[-_OVERLAP:]
+
+
+def _surroundings(text: str, start: int, end: int) -> tuple[int, int]:
+    """Return the lines of a match. Those of prose are short, so they come with their neighbours."""
+    line_start, line_end = text.rfind("\n", 0, start) + 1, (text + "\n").find("\n", end)
+    line = text[line_start:line_end]
+    if len(line) > _WHOLE_LINE:
+        return max(line_start, start - _BEFORE), min(line_end, end + _AFTER)
+    if re.match(r"\d+,|[{\[]", line):
+        return line_start, line_end
+    return min(line_start, max(0, start - _BEFORE)), max(line_end, end + _AFTER)
+
+
+def _describe(number: int, page: Page, offset: int, surroundings: str) -> str:
+    _, title, heading = next((section for section in reversed(page["sections"]) if section[0] <= offset), (0, "", ""))
+    place = [f"page {number}", page["label"] if "picture" in page else "", title.partition(" (")[0]]
+    if "first_line" in page:
+        place.append(f"line {page['first_line'] + page['text'].count(chr(10), 0, offset)}")
+    return "\n".join(
+        filter(None, [f"--- {', '.join(filter(None, place))}", heading.rpartition("\n")[2], surroundings.strip()])
+    )
+
 
 __all__ = ["Reader", "UnreadableFile"]
 
@@ -104,7 +224,9 @@ class Reader:
                 if "find" in given:
                     return {
                         "content": [
-                            text_block(await trio.to_thread.run_sync(_matches, reading, pages, given["find"], number))
+                            text_block(
+                                await trio.to_thread.run_sync(_describe_matches, reading, pages, given["find"], number)
+                            )
                         ]
                     }
                 return {"content": await self._read_page(reading, pages, number, "as_picture" in given)}
@@ -190,11 +312,11 @@ class Reader:
         return _Pages(output, await trio.to_thread.run_sync(_line_offsets, output))
 
 
-def _matches(reading: _Reading, pages: _Pages, phrase: str, number: int) -> str:
+def _describe_matches(reading: _Reading, pages: _Pages, phrase: str, number: int) -> str:
     """Return one page of the matches of a phrase. It blocks."""
-    wanted = range((number - 1) * search.MATCHES_PER_PAGE, number * search.MATCHES_PER_PAGE)
-    count, shown, is_phrase = search.matches_of(phrase, pages.__iter__, wanted)
-    last_page = max(1, -(-count // search.MATCHES_PER_PAGE))
+    wanted = range((number - 1) * MATCHES_PER_PAGE, number * MATCHES_PER_PAGE)
+    count, shown, is_phrase = matches_of(phrase, pages.__iter__, wanted)
+    last_page = max(1, -(-count // MATCHES_PER_PAGE))
     if number > last_page:
         raise FileError(f"There is no page {number} of matches: they fill {_count(last_page, 'page')}.")
     heading = f"{reading.name}: {_count(count, 'match')} for {phrase!r}{'' if is_phrase else ', in another order'}"
@@ -220,8 +342,8 @@ def _checked(arguments: JsonObject) -> JsonObject:
     if str(given.get("as_picture")).lower() in ("false", "0"):
         del given["as_picture"]
     for name in given.keys() & {"find", "member", "encoding"}:
-        if type(given[name]) not in (str, int, float) or len(str(given[name])) > search.MAX_CHARACTERS:
-            raise FileError(f"`{name}` takes a text of up to {search.MAX_CHARACTERS} characters.")
+        if type(given[name]) not in (str, int, float) or len(str(given[name])) > MAX_CHARACTERS:
+            raise FileError(f"`{name}` takes a text of up to {MAX_CHARACTERS} characters.")
         given[name] = str(given[name])
     return given
 

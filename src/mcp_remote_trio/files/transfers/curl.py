@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from ...text import regex
+from ...common.text import regex
 
 _COMMAND = regex(r"(?<![\w-])curl(?:\.exe)?[ \t](?:\\\r?\n|[^\n`])+")
 _HEADER, _FORM = ("-H", "--header"), ("-F", "--form", "--form-string")

@@ -7,13 +7,13 @@ import re
 import attrs
 import trio
 
+from ...common.retries import RETRYABLE_STATUSES, retry
 from ...errors import AddressRefused, BridgeError, FileError, NetworkError, TlsError
 from ...net.connection import Write
-from ...retries import RETRYABLE_STATUSES, retry
 from .. import media
 from ..progress import Progress
 from ..uploads.opening import LocalFile
-from .targets import Route, UploadForm, UploadTarget
+from .targets import TargetRoute, UploadForm, UploadTarget
 
 STALL_SECONDS = 60
 # A store may check or copy a large file before it answers.
@@ -43,7 +43,7 @@ class _StoreIsBusy(BridgeError):
         self.reply = reply
 
 
-async def put_file(file: LocalFile, upload: UploadTarget, route: Route, progress: Progress) -> StoreReply:
+async def put_file(file: LocalFile, upload: UploadTarget, route: TargetRoute, progress: Progress) -> StoreReply:
     """Return the store's last reply. Raise if none came."""
     wrapping = Wrapping() if upload.form is None else wrapping_for(upload.form, file.name, file.media_type)
     body = _Body(file, wrapping, progress)
@@ -65,7 +65,7 @@ async def put_file(file: LocalFile, upload: UploadTarget, route: Route, progress
             return busy.reply
 
 
-async def _send_once(method: str, body: "_Body", route: Route) -> StoreReply:
+async def _send_once(method: str, body: "_Body", route: TargetRoute) -> StoreReply:
     content_type = body.wrapping.content_type
     headers = [("Content-Type", content_type)] if content_type else []
     with trio.move_on_after(STALL_SECONDS) as body.patience:

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 
 import attrs
 
+from ...common.text import regex, word_set
 from ...errors import AddressRefused, AuthError, BridgeError, FileError, ProxyError, TlsError
 from ...gateway.client import GatewayClient
-from ...net.connection import Body
+from ...net.connection import RequestBody
 from ...net.headers import USER_AGENT, Headers, merged
 from ...net.pool import NO_BODY, ConnectionPool
-from ...net.response import Response
+from ...net.response import HttpResponse
 from ...net.urls import Url
 from ...protocol.messages import Json, JsonObject
 from ...settings import Environment
-from ...text import regex, vocabulary
 from ..network import Network
 
 _ALLOW_IT = "The bridge's setting MCP_REMOTE_DOWNLOAD_HOSTS can allow it"
@@ -31,19 +31,19 @@ _UNFIT_FOR_A_NAME = regex(r'[\x00-\x1f\x7f-\x9f"\\]')
 _HEADER_NAME = regex(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = regex(r"([!-~\x80-\xff]([\t -~\x80-\xff]*[!-~\x80-\xff])?)?")
 # With `Authorization`, the Fetch standard's forbidden request headers.
-_FORBIDDEN_HEADERS = vocabulary(
+_FORBIDDEN_HEADERS = word_set(
     "authorization accept-charset accept-encoding access-control-request-headers access-control-request-method "
     "connection content-length cookie cookie2 date dnt expect host keep-alive origin referer set-cookie te trailer "
     "transfer-encoding upgrade via"
 )
 _FORBIDDEN_PREFIXES = ("proxy-", "sec-")
-_METHOD_OVERRIDES = vocabulary("x-http-method x-http-method-override x-method-override")
-_FORBIDDEN_METHODS = vocabulary("CONNECT TRACE TRACK")
-_ROUTING_HEADERS = _METHOD_OVERRIDES | vocabulary("forwarded x-original-url x-rewrite-url")
-_BODY_HEADERS = vocabulary("content-type content-encoding content-range content-digest repr-digest")
+_METHOD_OVERRIDES = word_set("x-http-method x-http-method-override x-method-override")
+_FORBIDDEN_METHODS = word_set("CONNECT TRACE TRACK")
+_ROUTING_HEADERS = _METHOD_OVERRIDES | word_set("forwarded x-original-url x-rewrite-url")
+_BODY_HEADERS = word_set("content-type content-encoding content-range content-digest repr-digest")
 
 
-class Rejected(FileError):
+class TargetRejected(FileError):
     def __init__(self, because: str) -> None:
         super().__init__(f"The gateway's address for the transfer was rejected: {because}.")
 
@@ -74,19 +74,19 @@ class UploadTarget:
 
     def __attrs_post_init__(self) -> None:
         if self.form is not None and self.method != "POST":
-            raise Rejected("it has a form, and its method is not POST")
+            raise TargetRejected("it has a form, and its method is not POST")
         if self.form is not None and any(name.lower() in _BODY_HEADERS for name, _ in self.target.headers):
-            raise Rejected("it has a form, and a header that describes the body")
+            raise TargetRejected("it has a form, and a header that describes the body")
 
 
 def checked_url(text: str) -> Url:
-    """Whether plain http is allowed depends on the settings, so that is left to `Router`."""
+    """Whether plain http is allowed depends on the settings, so that is left to `TargetRouter`."""
     try:
         url = Url.parse(text)
     except ValueError as error:
-        raise Rejected(str(error)) from None
+        raise TargetRejected(str(error)) from None
     if url.is_websocket or _NEVER_IN_A_URL.search(text):
-        raise Rejected("its `url` is not an https URL")
+        raise TargetRejected("its `url` is not an https URL")
     return url
 
 
@@ -94,11 +94,11 @@ def checked_headers(given: JsonObject, is_for_the_gateway: bool) -> Headers:
     headers = [(name, value) for name, value in given.items() if value is not None]
     for name, value in headers:
         if not (_HEADER_NAME.fullmatch(name) and isinstance(value, str) and _HEADER_VALUE.fullmatch(value)):
-            raise Rejected("one of its headers is not valid in HTTP")
+            raise TargetRejected("one of its headers is not valid in HTTP")
         if _is_forbidden(name.lower(), value):
-            raise Rejected("it sets a header that only the client may set")
+            raise TargetRejected("it sets a header that only the client may set")
         if is_for_the_gateway and (name.lower() in _ROUTING_HEADERS or name.lower().startswith("x-forwarded-")):
-            raise Rejected("it sets a header that could send the request elsewhere")
+            raise TargetRejected("it sets a header that could send the request elsewhere")
     return headers
 
 
@@ -117,13 +117,13 @@ def is_part_value(value: Json) -> bool:
 
 
 @attrs.frozen(repr=False)
-class Route:
+class TargetRoute:
     url: Url
     _target: Target
     _pool: ConnectionPool
     _gateway: GatewayClient
 
-    async def send(self, method: str, headers: Headers, body: Body = NO_BODY) -> Response:
+    async def send(self, method: str, headers: Headers, body: RequestBody = NO_BODY) -> HttpResponse:
         """It follows no redirect, keeps no cookie, and takes a 401 as final."""
         headers = merged([("User-Agent", USER_AGENT)], self._target.headers, headers, await self._authorization(method))
         return await self._pool.send(method, self.url, headers, body, is_harmless=method != "POST")
@@ -143,7 +143,7 @@ class Route:
         except FileError:
             raise
         except AddressRefused:
-            raise Rejected(f"{host} is not a public address. {_ALLOW_IT}") from None
+            raise TargetRejected(f"{host} is not a public address. {_ALLOW_IT}") from None
         except (TlsError, ProxyError, AuthError) as error:
             raise FileError(str(error)) from None
         except BridgeError:
@@ -155,33 +155,33 @@ class Route:
 
 
 @attrs.frozen
-class Router:
+class TargetRouter:
     _env: Environment
     network: Network
 
-    async def route_to(self, target: Target) -> Route:
+    async def route_to(self, target: Target) -> TargetRoute:
         if target.expires_at is not None and target.expires_at < datetime.datetime.now(datetime.UTC):
-            raise Rejected("it has expired, or this computer's clock is wrong")
+            raise TargetRejected("it has expired, or this computer's clock is wrong")
         if target.url is None:
             # Only the gateway's own pool has the client certificate.
             pool = self.network.gateway.pool if target.includes_credentials else self.network.download_pool
-            return Route(self.url_of_path(target), target, pool, self.network.gateway)
+            return TargetRoute(self.url_of_path(target), target, pool, self.network.gateway)
         await self._check_url(target.url, target)
-        return Route(target.url, target, self.network.target_pool, self.network.gateway)
+        return TargetRoute(target.url, target, self.network.target_pool, self.network.gateway)
 
     def url_of_path(self, target: Target) -> Url:
         address = self.network.gateway.address.as_http()
         if not (address.secure or address.is_loopback or self._env.trusts_host(address)):
-            raise Rejected(f"{address.host} is not encrypted. {_ALLOW_IT}")
+            raise TargetRejected(f"{address.host} is not encrypted. {_ALLOW_IT}")
         _, mark, query = address.target.partition("?")
         return attrs.evolve(address, target=f"{address.path.rstrip('/')}{target.path}{mark}{query}")
 
     async def _check_url(self, url: Url, target: Target) -> None:
         is_trusted = self._env.trusts_host(url)
         if not url.secure and not (url.is_loopback and is_trusted):
-            raise Rejected(f"it is not https. {_ALLOW_IT}" if url.is_loopback else "it is not https")
+            raise TargetRejected(f"it is not https. {_ALLOW_IT}" if url.is_loopback else "it is not https")
         if target.includes_credentials and url.origin != self.network.gateway.url.origin:
-            raise Rejected("it asks for the gateway's credential on another origin")
+            raise TargetRejected("it asks for the gateway's credential on another origin")
         # We cannot know whether the proxy refuses private addresses.
         if not is_trusted and await self.network.target_pool.dialer.proxy(url):
-            raise Rejected(f"behind a proxy, the address of {url.host} cannot be checked. {_ALLOW_IT}")
+            raise TargetRejected(f"behind a proxy, the address of {url.host} cannot be checked. {_ALLOW_IT}")

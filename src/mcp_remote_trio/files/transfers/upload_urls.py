@@ -12,10 +12,10 @@ from urllib.parse import urljoin
 import attrs
 
 from ...blobs.places import strings_in
+from ...common.text import human_size, normalized_key, regex, word_set, words
 from ...errors import FileError
 from ...net.urls import Url
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text
-from ...text import human_size, regex, squash, vocabulary, words
 from ...tools.dispatchers import ToolCall
 from ...tools.rules import ANY, JsonPath, UploadUrlRule, is_at
 from .. import media
@@ -28,9 +28,9 @@ from ..uploads.sending import Attachment
 from .curl import CurlCommand, uploading_commands
 from .put_file import put_file
 from .targets import (
-    Rejected,
-    Router,
     Target,
+    TargetRejected,
+    TargetRouter,
     UploadForm,
     UploadTarget,
     checked_headers,
@@ -39,14 +39,12 @@ from .targets import (
     is_part_value,
 )
 
-_LINK_WORDS = vocabulary("url urls uri href link endpoint")
-_UPLOAD_WORDS = vocabulary("upload uploads submit put")
-_SIGNED_WORDS = vocabulary("presigned signed post target")
+_LINK_WORDS = word_set("url urls uri href link endpoint")
+_UPLOAD_WORDS = word_set("upload uploads submit put")
+_SIGNED_WORDS = word_set("presigned signed post target")
 # With one of these, a URL is for something else than the bytes: `upload_status_url`, `signed_download_url`.
-_OTHER_WORDS = vocabulary(
-    "download get read view public asset status complete finalize commit abort callback page docs"
-)
-_FORM_KEYS = vocabulary("fields form formdata formfields uploadfields uploadparams uploadparameters")
+_OTHER_WORDS = word_set("download get read view public asset status complete finalize commit abort callback page docs")
+_FORM_KEYS = word_set("fields form formdata formfields uploadfields uploadparams uploadparameters")
 _URL = r"""(https?://[^\s"'`<>]+)"""
 _LABELLED = regex(
     rf"(?:upload|pre-?signed)(?: \w+)?[ _]?(?:url|link)[*`]*\s*[:=]?[\s*`<]*{_URL}"
@@ -64,15 +62,15 @@ _STORES_SIGNATURE = regex(
 _PLACEHOLDER = regex(r"[<{].*[>}]|\$[A-Za-z{]|\bYOUR_")
 # S3 wants these spellings in a form, and Webflow gives them in camel case.
 _S3_FIELDS = {
-    squash(name): name
-    for name in vocabulary(
+    normalized_key(name): name
+    for name in word_set(
         "X-Amz-Algorithm X-Amz-Credential X-Amz-Date X-Amz-Signature X-Amz-Security-Token Policy "
         "success_action_status Content-Type Cache-Control Content-Disposition"
     )
 }
 
 
-class Unclear(FileError):
+class UnclearTarget(FileError):
     def __init__(self, because: str) -> None:
         super().__init__(f"Nothing was sent, since {because}.")
 
@@ -90,7 +88,7 @@ async def send_to_upload_url(
     attachment: Attachment,
     calls: list[ToolCall],
     result: JsonObject,
-    router: Router,
+    router: TargetRouter,
     held_links: HeldLinks,
     progress: Progress,
 ) -> JsonObject:
@@ -106,7 +104,7 @@ async def send_to_upload_url(
         assert url is not None
         is_named_host = any(text.partition("//")[2].rstrip("/") == url.authority for text in strings_in(call.arguments))
         if is_named_host or held_links.may_be_the_models(url.whole):
-            raise Unclear("the upload URL came from a call's own arguments")
+            raise UnclearTarget("the upload URL came from a call's own arguments")
         route = await router.route_to(upload.target)
         entry["host"] = url.authority
         await attachment.note("sent", url.authority)
@@ -133,19 +131,19 @@ def find_target(outputs: list[Json], call: ToolCall, file: LocalFile, gateway: U
     prose = "\n".join(text for text in texts if " " in text)
     commands = [command for text in texts if "curl" in text for command in uploading_commands(text)]
     if _SAYS_BROWSER.search(prose) and not commands:
-        raise Unclear("the link is for a person to open in a browser")
+        raise UnclearTarget("the link is for a person to open in a browser")
     candidate = _only_candidate(
         [item for output in outputs for item in _under_keys(output, (), {}, rule)], texts, commands
     )
     command = next((item for item in commands if item.urls in ([candidate.url], [])), CurlCommand())
     if command.is_unsupported or command.files > 1:
-        raise Unclear("its curl command does more than send one file")
-    beside = {squash(key): value for key, value in candidate.holder.items()}
+        raise UnclearTarget("its curl command does more than send one file")
+    beside = {normalized_key(key): value for key, value in candidate.holder.items()}
     if any(
         re.search(r"(part|chunk|block)size", key) and 0 < (whole_number(size) or 0) < file.size
         for key, size in beside.items()
     ):
-        raise Unclear("the file would have to be sent in parts")
+        raise UnclearTarget("the file would have to be sent in parts")
 
     description = as_text(call.tool.get("description"))
     fields, file_field = _form_in(beside, command, call)
@@ -177,12 +175,12 @@ def find_target(outputs: list[Json], call: ToolCall, file: LocalFile, gateway: U
     ):
         headers["x-ms-blob-type"] = "BlockBlob"  # Azure refuses a PUT without it.
     if _PLACEHOLDER.search(" ".join([candidate.url, *headers.values()])):
-        raise Unclear("its address or a header has a blank to fill in")
+        raise UnclearTarget("its address or a header has a blank to fill in")
     if form and not (
         is_part_name(form.file_field)
         and all(is_part_name(name) and is_part_value(value) for name, value in form.fields)
     ):
-        raise Rejected("its form is not valid")
+        raise TargetRejected("its form is not valid")
     return UploadTarget(_target_at(urljoin(gateway.as_http().whole, candidate.url), headers, gateway), method, form)
 
 
@@ -205,7 +203,7 @@ def _under_keys(value: Json, path: JsonPath, holder: JsonObject, rule: UploadUrl
             )
         elif key & _LINK_WORDS and not key & _OTHER_WORDS and as_text(holder.get("method")).upper() != "GET":
             is_bare = key <= _LINK_WORDS
-            has_request = not {"method", "headers", *_FORM_KEYS}.isdisjoint(map(squash, holder))
+            has_request = not {"method", "headers", *_FORM_KEYS}.isdisjoint(map(normalized_key, holder))
             if key & _UPLOAD_WORDS or (is_bare and above & _UPLOAD_WORDS):
                 yield _Candidate(value, holder)
             elif key & _SIGNED_WORDS or (
@@ -221,7 +219,7 @@ def _only_candidate(keyed: list[_Candidate], texts: list[str], commands: list[Cu
     candidates = plain or keyed
     count = len({item.url for item in candidates})
     if count != 1:
-        raise Unclear(
+        raise UnclearTarget(
             f"the result has {count} upload URLs, and one file needs one" if count else "the result has no upload URL"
         )
     return next((item for item in keyed if item.url == candidates[0].url), candidates[0])
@@ -229,7 +227,7 @@ def _only_candidate(keyed: list[_Candidate], texts: list[str], commands: list[Cu
 
 def _form_in(beside: JsonObject, command: CurlCommand, call: ToolCall) -> tuple[dict[str, str] | None, str | None]:
     """Return the fields of the target's form, and the name of the one that takes the file. Each may be unstated."""
-    beside = beside | {squash(key): value for key, value in as_object(beside.get("multipart")).items()}
+    beside = beside | {normalized_key(key): value for key, value in as_object(beside.get("multipart")).items()}
     names = (as_text(value) for key, value in beside.items() if re.search(r"(file|form)field(name)?$|^fieldname$", key))
     file_field = next(filter(None, names), command.file_field)
     for key, value in beside.items():
@@ -237,7 +235,8 @@ def _form_in(beside: JsonObject, command: CurlCommand, call: ToolCall) -> tuple[
         if fields and (key in _FORM_KEYS or "policy" in map(str.lower, fields)):
             is_camel_case = "xAmzSignature" in fields
             return {
-                _S3_FIELDS.get(squash(name), name) if is_camel_case else name: text for name, text in fields.items()
+                _S3_FIELDS.get(normalized_key(name), name) if is_camel_case else name: text
+                for name, text in fields.items()
             }, file_field
     # Beside a URL that has its own key, a command is an example, in which the tool's parameters have made-up values.
     made_up = as_object(call.tool.get("inputSchema")).get("properties", {}) if beside else {}
@@ -276,7 +275,7 @@ def _method_of(
     ]
     method = next(filter(None, sources), None)
     if method not in ("PUT", "POST"):
-        raise Unclear(
+        raise UnclearTarget(
             f"the target wants {method}"
             if method
             else "nothing says whether the target takes PUT or POST. A rules file can"

@@ -18,7 +18,7 @@ from typing import IO, Any
 
 import attrs
 
-from ...text import excerpt, vocabulary
+from ...common.text import excerpt, word_set
 from .. import media
 from .tokens import SMALL_TEXT_BYTES
 
@@ -38,7 +38,7 @@ _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
 # Python has no reader for these archives.
 _CLOSED_TYPES = ("application/x-7z-compressed", "application/x-rar-compressed", "application/zstd")
 # Office, OpenDocument and iWork files are zip archives with one of these members.
-_DOCUMENT_MEMBERS = vocabulary("word/document.xml xl/workbook.xml ppt/presentation.xml content.xml Index/Document.iwa")
+_DOCUMENT_MEMBERS = word_set("word/document.xml xl/workbook.xml ppt/presentation.xml content.xml Index/Document.iwa")
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError)
 
 

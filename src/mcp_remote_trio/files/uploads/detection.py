@@ -1,37 +1,36 @@
 """Decides whether a parameter takes a file, by its name and what is said of it. No I/O.
 
-`_Evidence` has what can be told of one parameter, and `judge` weighs it in an ordered table. A wrong guess must
+`_Evidence` has what can be told of one parameter, and `detect_file_parameter` weighs it in
+an ordered table. A wrong guess must
 cost nothing, so only a parameter that can be nothing but a file's bytes is replaced by a path.
 """
 
 import functools
 import re
 
+from ...common.text import normalized_key, regex, word_set, words
 from ...protocol.messages import JsonObject, as_text, object_at
-from ...text import regex, squash, vocabulary, words
 from ...tools.rules import Form
-from .fields import InputField
-from .parameters import Offer, Usage
-from .prose import affirmed
-from .siblings import BASE64_WORDS
-from .switches import find_switch
+from .parameters import FileEncoding, Offer
+from .properties import InputField, without_negations
+from .siblings import BASE64_WORDS, find_switch
 
 # In names.
 _BYTES_NAME = regex(r"base64|b64|^attachment|file(content|bytes|data)")
-VAGUE_NAMES = vocabulary("content contents data bytes blob file")
-_CONTENT_WORDS = vocabulary("content contents data bytes blob body payload")
+VAGUE_NAMES = word_set("content contents data bytes blob file")
+_CONTENT_WORDS = word_set("content contents data bytes blob body payload")
 # These may as well name a file as hold one.
-_UNCLEAR_WORDS = vocabulary("file source input")
-_NEVER_A_FILE = vocabulary(
+_UNCLEAR_WORDS = word_set("file source input")
+_NEVER_A_FILE = word_set(
     "id ids cursor token nonce signature secret password key hash digest checksum etag fingerprint"
 )
-_ABOUT_A_FILE = vocabulary("name filename type url uri path encoding size count str text compressed gzip gzipped")
-_NEVER_CONTENT = vocabulary(
+_ABOUT_A_FILE = word_set("name filename type url uri path encoding size count str text compressed gzip gzipped")
+_NEVER_CONTENT = word_set(
     "name filename type path paths dir directory folder encoding format size count str compressed gzip gzipped "
     "query prompt after before sha iv salt"
 )
-_LINK_WORDS = vocabulary("url uri urls uris link")
-_NOT_FETCHED = vocabulary("webhook callback redirect page site website repo repository")
+_LINK_WORDS = word_set("url uri urls uris link")
+_NOT_FETCHED = word_set("webhook callback redirect page site website repo repository")
 
 # In descriptions.
 _BASE64 = r"\b(?:base[ -]?64|b64)\b"
@@ -90,30 +89,34 @@ _FOR_A_PERSON = regex(r"\bbrowser\b|drag[- ]and[- ]drop", re.I)
 _GRADIO_FILE = "Gradio File Input"
 
 
-def judge(field: InputField, others: list[InputField], tool: str, *, is_hosting: bool) -> Usage | None:
+def detect_file_parameter(
+    field: InputField, others: list[InputField], tool: str, *, is_hosting: bool
+) -> FileEncoding | None:
     """Return how a parameter takes a file, or None. `others` may describe it or switch it."""
     if not field.takes_any_string:
         return None
     it = _Evidence(field, others, tool)
     if any(name.startswith(_GRADIO_FILE) for name in field.formats):  # It asks for a URL, and takes a data: URI.
-        return Usage(Form.DATA_URI, Offer.BESIDE)
+        return FileEncoding(Form.DATA_URI, Offer.BESIDE)
     if not _NEVER_A_FILE.isdisjoint(field.words):
         return None
     if it.is_only_bytes:
-        return Usage(Form.BASE64, Offer.INSTEAD)
+        return FileEncoding(Form.BASE64, Offer.INSTEAD)
     if it.may_be_content and it.switch:
-        return Usage(Form.BASE64, Offer.BESIDE, may_mean_a_path=True, switch=it.switch)
+        return FileEncoding(Form.BASE64, Offer.BESIDE, may_mean_a_path=True, switch=it.switch)
     if it.may_be_content and it.says_data_uri and (it.is_about_content or not _LINK_WORDS.isdisjoint(field.words)):
-        return Usage(Form.BASE64 if _SAYS_EITHER.search(it.said) else Form.DATA_URI, Offer.BESIDE, it.may_mean_a_path)
+        return FileEncoding(
+            Form.BASE64 if _SAYS_EITHER.search(it.said) else Form.DATA_URI, Offer.BESIDE, it.may_mean_a_path
+        )
     if it.may_be_content and it.says_base64 and not it.says_data_uri and it.may_be_a_file:
-        return Usage(Form.BASE64, Offer.BESIDE, it.may_mean_a_path)
+        return FileEncoding(Form.BASE64, Offer.BESIDE, it.may_mean_a_path)
     if it.is_link and it.is_only_fetched:
-        return Usage(Form.HOSTED_URL, Offer.IN_PLACE)
+        return FileEncoding(Form.HOSTED_URL, Offer.IN_PLACE)
     if it.is_link and is_hosting and it.is_taken_in:
-        return Usage(Form.HOSTED_URL, Offer.BESIDE, may_mean_a_path=True)
+        return FileEncoding(Form.HOSTED_URL, Offer.BESIDE, may_mean_a_path=True)
     # No path is offered for other base64. But a file's path that is given there cannot be meant as base64.
     if it.may_be_content and it.says_base64 and not (it.says_data_uri or it.is_opaque or it.may_mean_a_path):
-        return Usage(Form.BASE64, Offer.IN_PLACE, may_mean_a_path=True)
+        return FileEncoding(Form.BASE64, Offer.IN_PLACE, may_mean_a_path=True)
     return None
 
 
@@ -123,13 +126,13 @@ class _Evidence:
         self._name, self._last_word = " ".join(field.words), field.words[-1:]
         # OpenAPI marks every opaque value so, not only files.
         has_byte_format = not {"byte", "bytes", "base64"}.isdisjoint(field.formats)
-        is_about_a_file = has_byte_format and (squash(field.name) in VAGUE_NAMES or self._speaks_of_a_file)
+        is_about_a_file = has_byte_format and (normalized_key(field.name) in VAGUE_NAMES or self._speaks_of_a_file)
         self._is_declared = field.is_encoded or is_about_a_file
         self._has_byte_format = has_byte_format
 
     @functools.cached_property
     def said(self) -> str:
-        return affirmed(_without_cross_references(self._field))
+        return without_negations(_without_cross_references(self._field))
 
     @property
     def is_only_bytes(self) -> bool:
@@ -140,15 +143,15 @@ class _Evidence:
         says_base64 = self._has_byte_format or SAYS_BASE64.search(description)
         if not (says_base64 or SAYS_BINARY.search(description)) or not _ABOUT_A_FILE.isdisjoint(field.words):
             return False
-        said = affirmed(description)
+        said = without_negations(description)
         if _SAYS_WRAPPED.search(said) or SAYS_DATA_URI.search(said):
             return False
         if _is_named_base64(field):
             return self.is_about_content
-        others = {squash(other.name) for other in self._others}
+        others = {normalized_key(other.name) for other in self._others}
         has_choice = _SAYS_TEXT.search(said) or _SAYS_NOT_ONLY_BYTES.search(description) or self.switch
-        is_beside_its_name = squash(field.name) in VAGUE_NAMES and "filename" in others and says_base64
-        is_named = is_beside_its_name or _BYTES_NAME.search(squash(field.name))
+        is_beside_its_name = normalized_key(field.name) in VAGUE_NAMES and "filename" in others and says_base64
+        is_named = is_beside_its_name or _BYTES_NAME.search(normalized_key(field.name))
         return bool(is_named) and not has_choice and others.isdisjoint({"encoding", "contentencoding"})
 
     @functools.cached_property
@@ -210,7 +213,7 @@ class _Evidence:
     @property
     def is_taken_in(self) -> bool:
         return self._speaks_of_a_file and (
-            self._is_upload_tool or bool(_SAYS_TAKEN_IN.search(affirmed(self._field.text)))
+            self._is_upload_tool or bool(_SAYS_TAKEN_IN.search(without_negations(self._field.text)))
         )
 
     @property
@@ -249,7 +252,7 @@ def _without_cross_references(field: InputField) -> str:
 
 
 def _is_named_base64(field: InputField) -> bool:
-    return not BASE64_WORDS.isdisjoint(field.words) and bool(_BYTES_NAME.search(squash(field.name)))
+    return not BASE64_WORDS.isdisjoint(field.words) and bool(_BYTES_NAME.search(normalized_key(field.name)))
 
 
 # A field of an object that the schema leaves open: 'content' (base64), or contentBytes: the base64.
@@ -264,7 +267,7 @@ def base64_fields_in(description: str) -> list[str]:
     found = []
     for match in _FIELD_IN_PROSE.finditer(description):
         field = InputField.undeclared(match["quoted"] or match["coined"] or match["plain"])
-        said = affirmed(match["said"])
+        said = without_negations(match["said"])
         is_content = not VAGUE_NAMES.isdisjoint(field.words[-1:]) and SAYS_BASE64.search(said)
         is_plain = not SAYS_DATA_URI.search(said) and not _SAYS_WRAPPED.search(said)
         if (is_content or _is_named_base64(field)) and is_plain and _NEVER_A_FILE.isdisjoint(field.words):

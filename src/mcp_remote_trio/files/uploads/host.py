@@ -8,13 +8,13 @@ from urllib.parse import quote
 import attrs
 import trio
 
+from ...common.open_files import OpenFiles
+from ...common.system import explain
+from ...common.tasks import Running, Supervisor, open_nursery
+from ...common.text import regex
 from ...errors import FileError
-from ...net.server import Incoming, Reply, listen, serve_http
+from ...net.server import HttpServerRequest, Reply, listen, serve_http
 from ...net.urls import Url
-from ...open_files import OpenFiles
-from ...system import explain
-from ...tasks import Running, Supervisor, open_nursery
-from ...text import regex
 from .opening import LocalFile
 from .spooling import WRITTEN_BY_THE_MODEL
 
@@ -89,7 +89,7 @@ class UploadHost:
             nursery.start_soon(serve_http, listener, self._answer)
             yield
 
-    async def _answer(self, request: Incoming) -> Reply:
+    async def _answer(self, request: HttpServerRequest) -> Reply:
         # A tunnel may or may not strip the base's own path, so the token is found from the end.
         token = ["", *request.target.partition("?")[0].split("/")][-2]
         if token not in self._by_token or request.method not in ("GET", "HEAD"):

@@ -2,13 +2,13 @@
 
 import re
 
+from ...common.text import regex
 from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text, without
 from ...protocol.schemas import description_of, resolve, rewrite, variants
-from ...text import regex
 from ...tools.rules import Form
-from .fields import MAX_VARIANTS
-from .marks import without_marked_definitions
 from .parameters import FileParameter, FileParameters, Offer
+from .properties import MAX_VARIANTS
+from .schema_marks import without_marked_definitions
 
 _PATH = "an absolute path on the user's computer (or one from ~ or the workspace, or a file:// URI)"
 _SENT_AS = {

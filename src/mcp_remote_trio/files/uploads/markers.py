@@ -2,9 +2,9 @@
 
 import attrs
 
+from ...common.text import LONGEST_PATH, excerpt, regex
 from ...errors import FileError
 from ...protocol.messages import Json
-from ...text import LONGEST_PATH, excerpt, regex
 from ...tools.rules import Form
 
 PREFIX = "local-file:"

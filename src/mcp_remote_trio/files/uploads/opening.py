@@ -13,9 +13,9 @@ from pathlib import Path, PurePath
 import attrs
 
 from ...blobs.disk import FileVersion, Span, UserFile
+from ...common.open_files import OpenFiles
+from ...common.text import excerpt
 from ...errors import FileError
-from ...open_files import OpenFiles
-from ...text import excerpt
 
 # Where chat products keep an attached file, on their side.
 _SANDBOXES = ("/mnt/user-data/", "/mnt/data/", "/sessions/", "/home/claude/", "/home/sandbox/")

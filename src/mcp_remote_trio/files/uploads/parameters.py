@@ -7,7 +7,7 @@ import attrs
 from ...protocol.messages import JsonObject
 from ...protocol.schemas import SchemaCursor, reachable
 from ...tools.rules import ANY, Form, JsonPath, is_at
-from .marks import Mark
+from .schema_marks import SchemaMark
 from .siblings import Siblings
 
 
@@ -23,7 +23,7 @@ class Offer(enum.Enum):
 
 
 @attrs.frozen
-class Usage:
+class FileEncoding:
     """How a parameter takes a file."""
 
     form: Form
@@ -33,7 +33,7 @@ class Usage:
     # What to set beside it when it holds a file.
     switch: JsonObject = attrs.field(factory=dict)
     # Set if the schema itself marks it as a file.
-    mark: Mark | None = None
+    mark: SchemaMark | None = None
 
 
 @attrs.frozen(eq=False)
@@ -49,7 +49,7 @@ class FileParameter:
     name: str
     # Where the model gives the path. For `Offer.IN_PLACE` it is the `name`.
     path_name: str
-    usage: Usage
+    usage: FileEncoding
     is_list: bool = False
     siblings: Siblings = Siblings()
     # The schema of the object that has it, which need not declare it. None if that object has no schema.
@@ -64,7 +64,7 @@ class FileParameter:
 ATTACHMENT_SOURCE = FileParameter(
     name="source",
     path_name="source",
-    usage=Usage(Form.DATA_URI, Offer.IN_PLACE),
+    usage=FileEncoding(Form.DATA_URI, Offer.IN_PLACE),
     siblings=Siblings("filename", "mime_type"),
 )
 

@@ -9,27 +9,26 @@ import attrs
 from ...blobs.codec import loads
 from ...blobs.places import Place, looks_like_json, strings_in
 from ...blobs.text import LongText, Text, start_of
+from ...common.text import regex, word_set, words
 from ...errors import FileError, MessageError
 from ...protocol.messages import Json, JsonObject, as_list
 from ...protocol.schemas import SchemaCursor, description_of
-from ...text import regex, vocabulary, words
 from ...tools.rules import ANY, Form, JsonPath
 from ..paths import is_data_uri, is_rooted, looks_local
 from .markers import PREFIX, parse_marker
-from .marks import Mark
 from .parameters import ATTACHMENT_SOURCE, FileParameter, FileParameters, Offer
-from .siblings import Siblings
-from .switches import is_switched_on
+from .schema_marks import SchemaMark
+from .siblings import Siblings, is_switched_on
 
 _PATH_KEY = regex(r"paths?_?\d*$", re.I)
 _QUOTED_PATH = r"""['"](/|~|file:|[a-z]:\\)"""
 _PATH_KEY_IN_JSON = regex(rf"""(paths?_?\d*|source|ur[il])\\?['"]\s*:|{_QUOTED_PATH}""", re.I)
 # A JPEG's base64 starts with a slash.
 _COULD_BE_BASE64 = regex(r"[A-Za-z0-9+/_=\r\n-]*")
-_CONTENT_WORDS = vocabulary("content contents data bytes blob payload base64 b64 raw")
+_CONTENT_WORDS = word_set("content contents data bytes blob payload base64 b64 raw")
 _SAYS_CONTENT = regex(r"base[ -]?64|\bb64\b|\bbinary\b|\bbytes?\b", re.I)
 _SAYS_PATH = regex(r"\b(file)?paths?\b|\bfile:|\bfolder\b|\bdirectory\b", re.I)
-_FILE_WORDS = vocabulary("file files filename")
+_FILE_WORDS = word_set("file files filename")
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -46,7 +45,7 @@ class Upload:
     is_doubtful: bool = False
     siblings: Siblings = Siblings()
     switch: JsonObject = attrs.field(factory=dict)
-    mark: Mark | None = None
+    mark: SchemaMark | None = None
 
 
 @attrs.frozen(eq=False)

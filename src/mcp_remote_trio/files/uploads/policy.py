@@ -19,16 +19,15 @@ from typing import IO
 import attrs
 
 from ...blobs.disk import Span, UserFile
+from ...common.open_files import OpenFiles
+from ...common.system import explain
+from ...common.text import excerpt, printable
 from ...errors import FileError
-from ...open_files import OpenFiles
 from ...settings import Settings
-from ...system import explain
-from ...text import excerpt, printable
 from .. import media
 from ..saved_files import SavedFiles
 from ..workspace import Workspace
 from . import archives
-from .location import Location
 from .opening import (
     LocalFile,
     NotFound,
@@ -39,8 +38,7 @@ from .opening import (
     open_regular,
     real_path,
 )
-from .places import ProgramPlaces
-from .secrets import Secrets, has_suspect_name, holds_private_key, is_secret_in_archive
+from .protected import Location, ProgramPlaces, Secrets, has_suspect_name, holds_private_key, is_secret_in_archive
 from .tokens import SMALL_TEXT_BYTES, Token, first_token
 
 _HEAD_BYTES = 16 * 1024
@@ -64,12 +62,12 @@ class Doubt:
 
 
 @attrs.frozen
-class Judged:
+class JudgedFile:
     file: LocalFile
     doubts: tuple[Doubt, ...] = ()
 
 
-class Policy:
+class UploadPolicy:
     """For one call, since the folders may change."""
 
     def __init__(self, settings: Settings, saved_files: SavedFiles, workspace: Workspace) -> None:
@@ -99,7 +97,7 @@ class Policy:
         except (FileError, OSError):
             return False
 
-    def open(self, path: Path, owner: OpenFiles) -> Judged:
+    def open(self, path: Path, owner: OpenFiles) -> JudgedFile:
         named = path
         try:
             named = made_absolute(path, self._bases)
@@ -123,7 +121,7 @@ class Policy:
             return path.stat().st_size <= self._max_bytes and not self._open(path, files).doubts
         return False
 
-    def _open(self, named: Path, owner: OpenFiles) -> Judged:
+    def _open(self, named: Path, owner: OpenFiles) -> JudgedFile:
         self._refuse_share(named)
         # First, so that a refusal does not reveal what exists.
         self._refuse_by_place(named, real_path(named))
@@ -154,7 +152,7 @@ class Policy:
             by_content += _doubts_by_members(file, found.name)
         doubts += [doubt for doubt in by_content if doubt.needs_a_person or not location.is_in(*self._unasked)]
         local = LocalFile(str(opened_at), found.name, media.type_of(found.name, head), file)
-        return Judged(local, tuple(doubts))
+        return JudgedFile(local, tuple(doubts))
 
     def _refuse_share(self, named: Path) -> None:
         """Merely touching a network share hands it the user's Windows credentials."""

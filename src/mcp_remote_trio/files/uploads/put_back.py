@@ -21,9 +21,9 @@ from ...blobs.codec import parse_whole
 from ...blobs.decoding import Spelling
 from ...blobs.places import inner_json, set_to, with_changes
 from ...blobs.text import LongText, SpanPlaceholders, Text
+from ...common.open_files import OpenFiles
+from ...common.text import excerpt
 from ...errors import FileError
-from ...open_files import OpenFiles
-from ...text import excerpt
 from .. import media
 from ..paths import looks_local, parse_path
 from ..saved_files import STAND_IN_ID, STAND_IN_MARK, Origin, SavedFiles, SavedRecord

@@ -1,9 +1,12 @@
 """Carries out a plan: opens the files that a request names, and puts them into its arguments.
 
 Every file is opened and allowed before any is hosted or sent, so a request that is refused sends nothing.
+
+Asks the person about a file that the policy doubts. The client shows the question; the model never sees it.
 """
 
 import logging
+import os
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,31 +17,105 @@ import trio
 from ...blobs.disk import base64_size
 from ...blobs.places import Change, Place, depth_of, set_to, value_at, with_changes
 from ...blobs.text import LongText, Text, start_of
-from ...errors import FileError, Outcome, TooLarge
-from ...open_files import OpenFiles
-from ...protocol.messages import Json, Request, as_text
+from ...common.open_files import OpenFiles
+from ...common.shell import command_line
+from ...common.tasks import Supervisor
+from ...common.text import excerpt, human_size, over_limit, printable, words
+from ...errors import BridgeError, FileError, Outcome, TooLarge
+from ...net.urls import Url
+from ...protocol.messages import ELICIT, Caller, Json, JsonObject, Request, as_object, as_text, object_at
 from ...protocol.outcomes import advice_for
 from ...settings import Settings
-from ...tasks import Supervisor
-from ...text import excerpt, human_size, over_limit, words
 from ...tools.dispatchers import ToolCall
 from ...tools.rules import Form
-from ..history import Event, Ledger
+from ..history import Event, HistoryWriter
 from ..paths import is_data_uri, is_rooted, looks_local, parse_path
 from ..progress import Progress
 from ..saved_files import SavedFiles
 from ..workspace import WorkspaceFinder
-from .consent import Consent, NotAllowed
 from .host import UploadHost
 from .markers import PREFIX
-from .marks import Mark
 from .opening import LocalFile
 from .plan import Upload, UploadPlan
-from .policy import Judged, Policy
+from .policy import Doubt, JudgedFile, UploadPolicy
 from .put_back import PutBack
-from .spooling import WRITTEN_BY_THE_MODEL, as_json_text, file_of_data_uri
-from .switches import switch_values
+from .schema_marks import SchemaMark
+from .siblings import switch_values
+from .spooling import WRITTEN_BY_THE_MODEL, file_of_data_uri, spooled_file_text
 from .tokens import first_token
+
+# The form needs a field. Codex with full access accepts an empty form unseen, and VS Code cannot submit one.
+_FORM = {
+    "type": "object",
+    "properties": {"send": {"type": "boolean", "title": "Send", "default": False}},
+    "required": ["send"],
+}
+
+
+class NotAllowed(FileError):
+    def __init__(self, message: str, doubted: list[JudgedFile]) -> None:
+        super().__init__(message)
+        self.doubted = doubted
+
+
+class Consent:
+    def __init__(self, gateway: Url) -> None:
+        self._gateway = gateway
+        # With the doubts, so that a file that has since gained a token is asked about again.
+        self._given: set[tuple[str, tuple[Doubt, ...]]] = set()
+
+    async def obtain(self, files: list[JudgedFile], tools: str, request: Request, caller: Caller) -> None:
+        """One question covers all the files of a call."""
+        doubted = [item for item in files if item.doubts and (item.file.origin, item.doubts) not in self._given]
+        if not doubted:
+            return
+        action = await self._ask(doubted, tools, caller) if _shows_forms(request.client_capabilities) else None
+        if action == "accept":
+            self._given.update((item.file.origin, item.doubts) for item in doubted)
+            return
+        findings = " ".join(f"{item.file.origin} {_reasons(item)}." for item in doubted)
+        if any(doubt.needs_a_person for item in doubted for doubt in item.doubts):
+            verdict = "The user was asked, and declined." if action == "decline" else "Do not work around this."
+            raise NotAllowed(f"{findings} {verdict} An archive without that member can be sent.", doubted)
+        if not request.client.has_model:
+            option = command_line(["--allow-dir", os.path.dirname(doubted[0].file.origin)])
+            raise NotAllowed(f"{findings} To send it anyway, add {option}.", doubted)
+        if action == "decline":
+            raise NotAllowed(f"{findings} The user was asked, and declined. {_way_out(doubted)}", doubted)
+        raise NotAllowed(f"{findings} Only the user can allow that. {_way_out(doubted)}", doubted)
+
+    async def _ask(self, doubted: list[JudgedFile], tools: str, caller: Caller) -> str | None:
+        these = "this file" if len(doubted) == 1 else f"these {len(doubted)} files"
+        lines = [f"Send {these} to {self._gateway}, for its tool {excerpt(tools, 160)}?"]
+        for item in doubted:
+            # A name must not be able to add lines of its own to the question.
+            path = printable(item.file.origin).replace("\n", "\\n")
+            lines.append(f"{path} ({human_size(item.file.size)}) {_reasons(item)}.")
+        try:
+            answer = await caller.ask(Request(ELICIT, {"message": "\n".join(lines), "requestedSchema": _FORM}))
+        except BridgeError:
+            return None
+        action = as_text(as_object(answer).get("action"))
+        is_ticked = object_at(answer, "content").get("send") is True
+        return "decline" if action == "accept" and not is_ticked else action
+
+
+def _shows_forms(capabilities: JsonObject) -> bool:
+    """Before there were two modes, an empty object meant forms."""
+    modes = capabilities.get("elicitation")
+    return isinstance(modes, dict) and ("form" in modes or "url" not in modes)
+
+
+def _reasons(item: JudgedFile) -> str:
+    return ", and ".join(doubt.reason for doubt in item.doubts)
+
+
+def _way_out(doubted: list[JudgedFile]) -> str:
+    is_about_content = any(doubt.is_about_content for item in doubted for doubt in item.doubts)
+    copy = "put a copy without the secret in the workspace" if is_about_content else "copy the file into the workspace"
+    folder = os.path.dirname(doubted[0].file.origin)
+    return f"Do not work around this. The user can {copy}, or start the bridge with --allow-dir for {folder}."
+
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +131,7 @@ class PlannedCall:
     # The place of those arguments in the request's own.
     place: Place
     call: ToolCall
-    ledger: Ledger
+    ledger: HistoryWriter
     # Whether it is an inner tool of which this process has seen no description.
     is_unknown: bool = False
 
@@ -65,9 +142,9 @@ class Attachment:
 
     file: LocalFile
     call: ToolCall
-    ledger: Ledger
+    ledger: HistoryWriter
     form: Form = Form.BASE64
-    mark: Mark | None = None
+    mark: SchemaMark | None = None
     # Whether its bytes are in the request itself.
     is_inside: bool = False
 
@@ -90,7 +167,7 @@ class Sender:
         self._consent = Consent(settings.gateway)
         self._host = UploadHost(env.upload_base, env.upload_port, supervisor) if env.upload_base else None
         # A request that passes here again, for another round or after a sign-in, sends the same bytes.
-        self._opened = weakref.WeakKeyDictionary[OpenFiles, dict[Text, Judged]]()
+        self._opened = weakref.WeakKeyDictionary[OpenFiles, dict[Text, JudgedFile]]()
 
     async def send(
         self, calls: list[PlannedCall], request: Request, progress: Progress, download_folder: Path
@@ -149,7 +226,7 @@ class Sender:
         if not any(call.plan.uploads or (call.is_unknown and call.plan.mentions) for call in calls):
             return {}
         policy = await trio.to_thread.run_sync(
-            Policy, self._settings, self._saved_files, await self._workspaces.find(request, progress)
+            UploadPolicy, self._settings, self._saved_files, await self._workspaces.find(request, progress)
         )
         uploads = await trio.to_thread.run_sync(_real_uploads, calls, policy)
         if len(uploads) > MAX_FILES:
@@ -169,13 +246,13 @@ class Sender:
         return {key: judged.file for key, judged in opened.items()}
 
     async def _open(
-        self, upload: Upload, ledger: Ledger, policy: Policy, put_back: PutBack, owner: OpenFiles
-    ) -> Judged:
+        self, upload: Upload, ledger: HistoryWriter, policy: UploadPolicy, put_back: PutBack, owner: OpenFiles
+    ) -> JudgedFile:
         source, opened = upload.source, self._opened.setdefault(owner, {})
         named = WRITTEN_BY_THE_MODEL
 
-        def open_it(path: Path | None) -> Judged:
-            judged = Judged(file_of_data_uri(source, owner)) if path is None else policy.open(path, owner)
+        def open_it(path: Path | None) -> JudgedFile:
+            judged = JudgedFile(file_of_data_uri(source, owner)) if path is None else policy.open(path, owner)
             return attrs.evolve(judged, file=put_back.in_file(judged.file))
 
         try:
@@ -195,7 +272,7 @@ class Sender:
         log.debug("%s: sending %s, since %s.", ledger.tool, named, upload.reason)
         return opened[source]
 
-    def _check_size(self, file: LocalFile, mark: Mark | None = None, has_target: bool = False) -> None:
+    def _check_size(self, file: LocalFile, mark: SchemaMark | None = None, has_target: bool = False) -> None:
         env = self._settings.env
         if mark is not None and mark.max_size is not None and file.size > mark.max_size:
             raise TooLarge(f"{file.origin} is {over_limit(file.size, mark.max_size)}, which the tool sets.")
@@ -224,7 +301,7 @@ class Sender:
             return LongText((f"data:{file.media_type};base64,", file.span))
         try:
             if form is Form.TEXT:
-                return await trio.to_thread.run_sync(as_json_text, file, depth, owner)
+                return await trio.to_thread.run_sync(spooled_file_text, file, depth, owner)
             assert self._host is not None
             url = await self._host.publish(file)
         except FileError as error:
@@ -234,7 +311,7 @@ class Sender:
         return url
 
 
-def _real_uploads(calls: Iterable[PlannedCall], policy: Policy) -> list[tuple[PlannedCall, Upload]]:
+def _real_uploads(calls: Iterable[PlannedCall], policy: UploadPolicy) -> list[tuple[PlannedCall, Upload]]:
     """Return the uploads without the doubtful ones that name no file. Raise if a file's path would go in its place."""
     uploads = []
     for call in calls:
@@ -253,7 +330,7 @@ def _real_uploads(calls: Iterable[PlannedCall], policy: Policy) -> list[tuple[Pl
     return uploads
 
 
-def _may_be_content(source: Text, policy: Policy) -> bool:
+def _may_be_content(source: Text, policy: UploadPolicy) -> bool:
     """What a model gives in place of a path by mistake must stay out of the log."""
     if not isinstance(source, str) or is_data_uri(source):
         return False
@@ -261,7 +338,7 @@ def _may_be_content(source: Text, policy: Policy) -> bool:
     return not is_plainly_a_path and not _names_a_file(source, policy)
 
 
-def _names_a_file(source: Text, policy: Policy, or_a_folder: bool = True) -> bool:
+def _names_a_file(source: Text, policy: UploadPolicy, or_a_folder: bool = True) -> bool:
     try:
         return isinstance(source, str) and policy.exists(parse_path(source), or_a_folder)
     except FileError:

@@ -1,6 +1,8 @@
 """The parameters beside a file that can be filled in from it.
 
 A wrong guess writes a file's name into somebody's record, so each must plainly be about the file.
+
+A parameter that says whether the content beside it is text or base64. No I/O.
 """
 
 import base64
@@ -10,18 +12,84 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ...protocol.messages import Json, JsonObject
-from ...text import squash, vocabulary, words
-from .fields import InputField
+from ...common.text import normalized_key, regex, word_set, words
+from ...protocol.messages import Json, JsonObject, as_list
+from .properties import InputField
 
 if TYPE_CHECKING:
     from .opening import LocalFile
-from ...text import regex
 
-BASE64_WORDS = vocabulary("base64 b64 encoded")
-_FILE_WORDS = vocabulary("file image pdf document attachment audio video")
+
+# In a switch's value, it stands for the file's media type.
+TYPE_PLACEHOLDER = "{type}"
+
+_SELECTS = word_set("encoding encode encoded format type mode kind")
+_ABOUT_THE_RESULT = word_set("output out return result response store save include as to target")
+_SAYS_RESULT = regex(r"\b(output|return|result|respon|digest)", re.I)
+_BOOLEAN_NAME = regex(r"(content|data|body|input|use)?(is)?(base64|b64|binary)(encoded|encoding|content)?")
+_SAYS_BASE64 = regex(r"\bbase64\b", re.I)
+_FLAG = regex(r"(?<![\w-])--base64\b")
+_TYPE_SUFFIX = regex(r"(?<![\w/:])[\w/<>-]*;base64(?!,)")
+
+
+def find_switch(content: InputField, others: list[InputField]) -> JsonObject:
+    """What to set for base64. Empty if there is no switch."""
+    for other in others:
+        is_about_result = not _ABOUT_THE_RESULT.isdisjoint(other.words) or _SAYS_RESULT.search(other.description)
+        if other.name == content.name or is_about_result:
+            continue
+        value = _value_for_base64(other, f"{content.text} {other.text}")
+        if value is not None:
+            return {other.name: value}
+    return {}
+
+
+def _value_for_base64(switch: InputField, said: str) -> Json:
+    if switch.types == {"boolean"}:
+        return True if _BOOLEAN_NAME.fullmatch(normalized_key(switch.name)) else None
+    if switch.types != {"string"}:
+        return None
+    if switch.is_list:  # Hugging Face's server takes a command line.
+        return ["--base64"] if _FLAG.search(said) else None
+    if _SELECTS.isdisjoint(switch.words):
+        return None
+    if switch.choices is not None:
+        return next((choice for choice in switch.choices if str(choice).lower() == "base64"), None)
+    if _TYPE_SUFFIX.search(switch.text):  # As Nextcloud's server has it: "image/png;base64".
+        return f"{TYPE_PLACEHOLDER};base64"
+    if "encoding" in switch.words:
+        return "base64" if _SAYS_BASE64.search(said) else None
+    is_named_as_a_value = re.search(r"""['"`]base64['"`]""", switch.text)
+    return "base64" if is_named_as_a_value else None
+
+
+def switch_values(holder: JsonObject, switch: JsonObject, media_type: str) -> JsonObject:
+    """Return the values that turn a switch on. They replace the model's, which are often only the defaults."""
+    values = {}
+    for name, value in switch.items():
+        given = as_list(holder.get(name))
+        if isinstance(value, list):
+            value = given + [item for item in value if item not in given]
+        values[name] = value.replace(TYPE_PLACEHOLDER, media_type) if isinstance(value, str) else value
+    return values
+
+
+def is_switched_on(holder: JsonObject, switch: JsonObject) -> bool:
+    return bool(switch) and all(_has_value(holder.get(name), value) for name, value in switch.items())
+
+
+def _has_value(given: Json, wanted: Json) -> bool:
+    if isinstance(wanted, list):
+        return all(item in as_list(given) for item in wanted)
+    if isinstance(wanted, str) and isinstance(given, str):
+        return given.endswith(wanted.removeprefix(TYPE_PLACEHOLDER))
+    return bool(given == wanted)
+
+
+BASE64_WORDS = word_set("base64 b64 encoded")
+_FILE_WORDS = word_set("file image pdf document attachment audio video")
 # A parameter named only with these does not say whose file it is, so its object is the file.
-_PLAIN_WORDS = vocabulary("file content contents data bytes blob source url uri download")
+_PLAIN_WORDS = word_set("file content contents data bytes blob source url uri download")
 _SAYS_FILE_NAME = regex(r"\bfile ?name|\bname\b.*\b(file|attachment)\b", re.I)
 _SAYS_MEDIA_TYPE = regex(r"\bmime|media type|\b(file|attachment)\b|\b(image|text|application|audio|video)/", re.I)
 # It is about a part of the file, a file that the server has, or the one that the tool will make.
@@ -95,7 +163,7 @@ def stem_of(name: str) -> list[str]:
 def find_siblings(parameter: str, fields: list[InputField], *, is_alone: bool, is_nested: bool) -> Siblings:
     """With several files in one object, a sibling must share its file's prefix."""
     strings = {
-        squash(field.name): field
+        normalized_key(field.name): field
         for field in fields
         if field.name != parameter and field.is_one_string and not _SAYS_ANOTHER_FILE.search(field.text)
     }
@@ -116,7 +184,7 @@ def with_measures(siblings: Siblings, fields: list[InputField]) -> Siblings:
     """Add those of the fields that take the file's size or a digest of it."""
     digests = []
     for field in fields:
-        name, said = squash(field.name), field.text.lower()
+        name, said = normalized_key(field.name), field.text.lower()
         if field.is_list or _SAYS_ANOTHER_FILE.search(said):
             continue
         if _SIZE_NAME.fullmatch(name) and field.choices is None and (not said or re.search(r"byte|file", said)):
@@ -160,6 +228,6 @@ def _may_be_media_type(field: InputField) -> bool:
 
 def siblings_in_prose(description: str) -> Siblings:
     """For an object whose fields are only named in its description."""
-    named = {squash(word): word for word in re.findall(r"""(?<=['"`])\w+(?=['"`])|\w+(?=:)""", description)}
+    named = {normalized_key(word): word for word in re.findall(r"""(?<=['"`])\w+(?=['"`])|\w+(?=:)""", description)}
     name = named.get("filename") or named.get("name")
     return Siblings(name, named.get("mimetype") or named.get("contenttype"))

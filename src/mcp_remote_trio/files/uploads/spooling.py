@@ -13,10 +13,10 @@ from ...blobs.decoding import decode_base64
 from ...blobs.disk import Span, UserFile, write_all
 from ...blobs.spool import temporary_file
 from ...blobs.text import LongText, Text, start_of
+from ...common.open_files import OpenFiles
+from ...common.system import explain
+from ...common.text import regex
 from ...errors import FileError
-from ...open_files import OpenFiles
-from ...system import explain
-from ...text import regex
 from .. import media
 from .opening import LocalFile
 
@@ -53,7 +53,7 @@ def _blocks_of(content: Text, is_base64: bool) -> Iterable[bytes]:
     return decoded.blocks()
 
 
-def as_json_text(source: LocalFile, depth: int, owner: OpenFiles) -> LongText:
+def spooled_file_text(source: LocalFile, depth: int, owner: OpenFiles) -> LongText:
     """Return a file's text. A byte order mark is no part of it, and line ends stay as they are."""
     return spooled_text(_pieces_of_text(source), depth, owner)
 

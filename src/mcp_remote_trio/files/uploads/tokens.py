@@ -5,7 +5,7 @@ import re
 
 import attrs
 
-from ...text import regex
+from ...common.text import regex
 
 # So much of a text is searched at a time.
 SMALL_TEXT_BYTES = 2**20

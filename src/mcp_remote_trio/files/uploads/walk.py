@@ -1,21 +1,128 @@
-"""The one walk of a tool's input schema, which yields its file parameters. No I/O."""
+"""The one walk of a tool's input schema, which yields its file parameters. No I/O.
+
+Which properties of a schema have been found to take a file, or to take none. No I/O.
+"""
 
 import itertools
 import re
 
 import attrs
 
-from ...protocol.messages import JsonObject, as_list, as_object, as_text, object_at
-from ...protocol.schemas import SchemaCursor, descendants, is_open, item_variants, types_of, variants
-from ...text import regex, squash
+from ...common.text import did_you_mean, excerpt, normalized_key, regex
+from ...protocol.messages import Json, JsonObject, as_list, as_object, as_text, object_at
+from ...protocol.schemas import SchemaCursor, descendants, is_open, item_variants, reachable, types_of, variants
 from ...tools.rules import ANY, ArgumentRule, Form, JsonPath, ToolRules
-from .claims import Claim, Claims
-from .detection import VAGUE_NAMES, base64_fields_in, hands_out_upload_url, judge
-from .fields import MAX_VARIANTS, InputField
-from .marks import KEYWORD, ExtensionMode, Mark, is_marked, mark_on
-from .parameters import ATTACHMENT_SOURCE, FileParameter, FileParameters, Offer, Property, Usage
-from .prose import ToolProse
+from .detection import VAGUE_NAMES, base64_fields_in, detect_file_parameter, hands_out_upload_url
+from .parameters import ATTACHMENT_SOURCE, FileEncoding, FileParameter, FileParameters, Offer, Property
+from .properties import MAX_VARIANTS, InputField, ToolProse
+from .schema_marks import KEYWORD, ExtensionMode, SchemaMark, is_marked, mark_on
 from .siblings import Siblings, find_siblings, siblings_in_prose, stem_of, with_measures
+
+
+@attrs.frozen
+class Claim:
+    field: InputField
+    usage: FileEncoding
+    described_in: Property | None = None
+    # Given where they cannot be found among the object's declared properties.
+    siblings: Siblings | None = None
+
+
+@attrs.frozen
+class _Wanted:
+    # None: the place is to be left alone.
+    usage: FileEncoding | None
+    siblings: Siblings | None
+
+
+class Claims:
+    """The first claim on a property stands, so rules go before detection."""
+
+    def __init__(self, root: JsonObject) -> None:
+        # Those whose object has no schema, with that object's place.
+        self.without_holder: list[tuple[JsonPath, Claim]] = []
+        self._root = root
+        self._by_holder: dict[int, dict[str, Claim | None]] = {}
+        self._left_alone: set[int] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._by_holder or self.without_holder)
+
+    def add(self, holder: JsonObject, claim: Claim) -> None:
+        if id(holder) not in self._left_alone:
+            self._by_holder.setdefault(id(holder), {}).setdefault(claim.field.name, claim)
+
+    def on(self, holder: JsonObject) -> list[Claim]:
+        return [claim for claim in self._by_holder.get(id(holder), {}).values() if claim is not None]
+
+    def add_at(self, place: JsonPath, usage: FileEncoding | None, siblings: Siblings | None = None) -> str | None:
+        """Claim whatever is at a rule's place. Returns why that cannot be done, to follow "but"."""
+        if len(place) > 1 and place[-1] == ANY:  # `images.*` is the list `images`.
+            place = place[:-1]
+        return self._descend(SchemaCursor.of(self._root), (), place, None, _Wanted(usage, siblings))
+
+    def _descend(
+        self, cursor: SchemaCursor, above: JsonPath, below: JsonPath, parent: Property | None, wanted: _Wanted
+    ) -> str | None:
+        step, rest = below[0], below[1:]
+        if "array" in cursor.types and step == ANY and rest:
+            return self._descend(cursor.item(), (*above, ANY), rest, parent, wanted)
+        matches = [
+            Property(holder, name)
+            for holder in cursor.forms
+            for name in as_object(holder.get("properties"))
+            if step in (ANY, name)
+        ]
+        if not matches:
+            return self._claim_undeclared(cursor, above, below, parent, wanted)
+        if rest:
+            faults = [self._descend(cursor.at(m.name), (*above, m.name), rest, m, wanted) for m in matches]
+        else:
+            faults = [self._claim_declared(match, wanted) for match in matches]
+        return faults[0] if all(faults) else None
+
+    def _claim_declared(self, target: Property, wanted: _Wanted) -> str | None:
+        schema = target.holder["properties"][target.name]
+        if wanted.usage is None:
+            self.leave_alone(target)
+            self.leave_all_inside([schema])
+            return None
+        field = InputField.of(target.name, schema, self._root)
+        if field.types and "string" not in field.types:
+            return f"{excerpt(field.name)!r} takes {' or '.join(sorted(field.types))}, not a string."
+        for name in wanted.usage.switch:
+            beside = target.holder["properties"]
+            if name not in beside and not is_open([target.holder]):
+                return f"the tool has no {excerpt(name)!r} beside it to set.{did_you_mean(name, beside)}"
+        self.add(target.holder, Claim(field, wanted.usage, target))
+        return None
+
+    def _claim_undeclared(
+        self, cursor: SchemaCursor, above: JsonPath, below: JsonPath, parent: Property | None, wanted: _Wanted
+    ) -> str | None:
+        if cursor.types == {"array"}:
+            return f"that is in a list. Write {'.'.join((*above, ANY, *below))!r}."
+        if not is_open(cursor.forms):
+            return f"the tool has no {excerpt(below[0])!r} there.{did_you_mean(below[0], cursor.properties)}"
+        name = below[-1]
+        holders = [form for form in cursor.forms if "object" in types_of([form])] if len(below) == 1 else []
+        if wanted.usage is None:
+            for holder in holders:
+                self.leave_alone(Property(holder, name))
+            return None
+        claim = Claim(InputField.undeclared(name), wanted.usage, parent, wanted.siblings)
+        for holder in holders:
+            self.add(holder, claim)
+        if not holders:
+            self.without_holder.append(((*above, *below[:-1]), claim))
+        return None
+
+    def leave_alone(self, target: Property) -> None:
+        self._by_holder.setdefault(id(target.holder), {}).setdefault(target.name, None)
+
+    def leave_all_inside(self, schemas: list[Json]) -> None:
+        self._left_alone.update(map(id, reachable(schemas, self._root)))
+
 
 # Every tool with a file parameter has one of these in its entry, and few others do.
 _SIGNS = (
@@ -38,7 +145,7 @@ _SAYS_SOURCE = regex(r"""['"`]source['"`]""")
 _SAYS_FILE = regex(r"file|path|data", re.I)
 
 _OPENAI_FILE_PARAMS = "openai/fileParams"
-_OPENAI_USAGE = Usage(Form.HOSTED_URL, Offer.BESIDE)
+_OPENAI_USAGE = FileEncoding(Form.HOSTED_URL, Offer.BESIDE)
 _OPENAI_SIBLINGS = Siblings("file_name", "mime_type")
 # What Resend calls them, for an attachment that Arcade lists as a bare object.
 _BESIDE_A_URL = Siblings("filename", "content_type")
@@ -126,7 +233,7 @@ class _Walk:
         for holder in self._nodes:
             companions = self._companions_in(holder)
             for field in self._fields_of(holder):
-                usage = judge(field, companions, self._tool, is_hosting=self._result.is_hosting)
+                usage = detect_file_parameter(field, companions, self._tool, is_hosting=self._result.is_hosting)
                 if usage is not None:
                     self._claims.add(holder, Claim(field, usage, Property(holder, field.name)))
                 if "object" in field.types:
@@ -152,10 +259,13 @@ class _Walk:
             fields = self._fields_of(holder)
             siblings = with_measures(find_siblings("file", fields, is_alone=True, is_nested=True), fields)
             # Atlassian's tool wants the local path, only to write it into a command. The name does as well.
-            own_path = next((field.name for field in fields if squash(field.name) in ("filepath", "localpath")), None)
+            own_path = next(
+                (field.name for field in fields if normalized_key(field.name) in ("filepath", "localpath")), None
+            )
             is_camel_case = any(name != name.lower() and "_" not in name for name in self._declared_names)
             claim = Claim(
-                InputField.undeclared("fileBytes" if is_camel_case else "file"), Usage(Form.UPLOAD_URL, Offer.BESIDE)
+                InputField.undeclared("fileBytes" if is_camel_case else "file"),
+                FileEncoding(Form.UPLOAD_URL, Offer.BESIDE),
             )
             path_name = self._path_name(claim, {item.path_name for item in self._result.found})
             siblings = attrs.evolve(siblings, label=own_path)
@@ -214,17 +324,17 @@ class _Walk:
         for name in names:
             if name not in self._declared_names:
                 siblings = None if "properties" in inner else siblings_in_prose(description)
-                usage = Usage(Form.BASE64, Offer.BESIDE)
+                usage = FileEncoding(Form.BASE64, Offer.BESIDE)
                 self._claims.add(inner, Claim(InputField.undeclared(name), usage, siblings=siblings))
 
     def _detect_by_elimination(self) -> None:
         """The tool is said to take base64, and has one undescribed parameter that could hold it."""
         fields = self._fields_of(self._root)
-        vague = [field for field in fields if squash(field.name) in VAGUE_NAMES and not field.description]
+        vague = [field for field in fields if normalized_key(field.name) in VAGUE_NAMES and not field.description]
         if len(vague) != 1 or self._prose.entry_for(vague[0].name):
             return
         field = attrs.evolve(vague[0], prose=self._prose.text)
-        usage = judge(field, fields, self._tool, is_hosting=False)
+        usage = detect_file_parameter(field, fields, self._tool, is_hosting=False)
         if usage is not None:
             self._claims.add(self._root, Claim(field, attrs.evolve(usage, may_mean_a_path=True)))
 
@@ -279,18 +389,18 @@ def _in_style_of(name: str, parts: list[str]) -> str:
     return "_".join(parts)
 
 
-def _usage_of(rule: ArgumentRule) -> Usage | None:
+def _usage_of(rule: ArgumentRule) -> FileEncoding | None:
     if rule.form is None:
         return None
     if rule.form is Form.HOSTED_URL:
-        return Usage(rule.form, Offer.IN_PLACE)
+        return FileEncoding(rule.form, Offer.IN_PLACE)
     if rule.form is Form.BASE64 and not rule.switch:
-        return Usage(rule.form, Offer.INSTEAD)
-    return Usage(rule.form, Offer.BESIDE, may_mean_a_path=rule.form is not Form.DATA_URI, switch=rule.switch)
+        return FileEncoding(rule.form, Offer.INSTEAD)
+    return FileEncoding(rule.form, Offer.BESIDE, may_mean_a_path=rule.form is not Form.DATA_URI, switch=rule.switch)
 
 
-def _usage_for(mark: Mark) -> Usage:
+def _usage_for(mark: SchemaMark) -> FileEncoding:
     form = Form.FILE_INPUT if mark.is_object else Form.DATA_URI
     if mark.remainder is None:
-        return Usage(form, Offer.INSTEAD, mark=mark)
-    return Usage(form, Offer.BESIDE, may_mean_a_path=True, mark=mark)
+        return FileEncoding(form, Offer.INSTEAD, mark=mark)
+    return FileEncoding(form, Offer.BESIDE, may_mean_a_path=True, mark=mark)

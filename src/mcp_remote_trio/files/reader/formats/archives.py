@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Any
 
-from ....text import printable
+from ....common.text import printable
 from .. import formats
 from ..pages import Section, Unreadable
 from . import Members, Source, unknown_kind

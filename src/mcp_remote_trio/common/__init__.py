@@ -1,0 +1,1 @@
+"""Small parts that every layer uses. None of them knows about MCP."""

@@ -1,0 +1,54 @@
+"""Fills in the variables that people write in a client's config, such as `${HOME}` or `${workspaceFolder}`. No I/O.
+
+Each client fills in some of them, and passes the others on as they are. A variable that reaches the bridge
+must never be used as plain text: it would name a folder, or be sent as a token.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..errors import ConfigError
+from .text import excerpt, regex
+
+# Most clients write `${NAME}`, and opencode `{env:NAME}`. A shell's `$NAME` or `%NAME%` counts only as a whole
+# value or as the start of a path, since elsewhere those signs are ordinary text.
+VARIABLE = regex(r"\$\{[^}]+\}|\{(?:env|file):[^}]+\}|^(?:\$[A-Z_][A-Z0-9_]*|%[A-Za-z_]\w+%)(?=[/\\]|\Z)")
+
+
+def has_variable(text: str) -> bool:
+    return VARIABLE.search(text) is not None
+
+
+def with_braces(text: str) -> str:
+    """Rewrite `$NAME` as `${NAME}`, for a client that fills in both forms anywhere."""
+    return re.sub(r"\$(\w+)", r"${\1}", text)
+
+
+def fill_in_known(text: str, environ: Mapping[str, str], workspace: Path | None) -> str:
+    """Replace the variables that have a value. Any other, such as `${input:key}`, stays."""
+    return VARIABLE.sub(lambda found: _value_of(found[0], environ, workspace, otherwise=found[0]), text)
+
+
+def fill_in(text: str, where: str, environ: Mapping[str, str], workspace: Path | None = None) -> str:
+    """Replace every variable, or raise an error that names the first one with no value, and `where` it stood."""
+    for variable in VARIABLE.findall(text):
+        if _value_of(variable, environ, workspace, otherwise=variable) == variable:
+            raise ConfigError(
+                f"{where} uses {excerpt(variable)}, which is not set, and which the client did not fill in. "
+                "Set it where the client starts or in the entry's `env`, or write the value itself."
+            )
+    return fill_in_known(text, environ, workspace)
+
+
+def _value_of(variable: str, environ: Mapping[str, str], workspace: Path | None, otherwise: str) -> str:
+    name, has_default, default = variable.strip("${}%").removeprefix("env:").partition(":-")
+    built_in = {"userHome": str(Path.home()), "HOME": str(Path.home()), "pathSeparator": os.sep, "/": os.sep}
+    if workspace is not None:
+        built_in |= {"workspaceFolder": str(workspace), "workspaceFolderBasename": workspace.name}
+    value = built_in.get(name) or environ.get(name, "").strip()
+    # After `"KEY": "${KEY}"` in a config, the variable's value may be its own name.
+    if value and not VARIABLE.fullmatch(value):
+        return value
+    return default if has_default else otherwise

@@ -1,1 +1,0 @@
-"""Fetching one file over HTTP: on several connections where that pays, and on from where it was cut."""

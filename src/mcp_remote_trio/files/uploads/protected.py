@@ -1,0 +1,307 @@
+"""Files that are never uploaded, whoever agrees to it. Names are compared without case. It blocks: use a thread.
+
+Where a path is, by the identity of the folders above it. It blocks: use a thread.
+
+One folder has many spellings: through a link or a bind mount, in another case, or under macOS's
+/System/Volumes/Data.
+
+Programs' own places, where credentials are kept under names that no list can know. It blocks: use a thread.
+"""
+
+import contextlib
+import fnmatch
+import functools
+import itertools
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
+
+from ...common.text import regex, word_set
+
+Identity = tuple[int, int]
+
+
+def identity_of(path: Path) -> Identity | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    # Some file systems give every file the number zero.
+    return (status.st_dev, status.st_ino) if status.st_ino else None
+
+
+class Location:
+    def __init__(self, path: Path) -> None:
+        """The path is absolute, and need not exist."""
+        self.path = path
+        # The names that lead down to it from each folder above it, and none from itself.
+        self._names_below: dict[Identity, tuple[str, ...]] = {}
+        for above in (path, *path.parents):
+            identity = identity_of(above)
+            if identity is not None:
+                self._names_below.setdefault(identity, path.parts[len(above.parts) :])
+
+    def below(self, folder: Path) -> tuple[str, ...] | None:
+        """The names that lead from the folder to here. None if this is elsewhere."""
+        if self.path.is_relative_to(folder):
+            return self.path.parts[len(folder.parts) :]
+        identity = identity_of(folder)
+        return self._names_below.get(identity) if identity else None
+
+    def is_in(self, *folders: Path) -> bool:
+        return any(self.below(folder) is not None for folder in folders)
+
+    def spelled_from(self, folder: Path) -> str | None:
+        """As `below`, in lower case and with a slash after each name, for matching."""
+        names = self.below(folder)
+        return None if names is None else "".join(f"{name.casefold()}/" for name in names)
+
+
+SETTINGS_UNDER_HOME = (".config", "Library/Application Support", "AppData/Roaming", "AppData/Local")
+_SETTINGS_VARIABLES = ("XDG_CONFIG_HOME", "APPDATA", "LOCALAPPDATA")
+_DATA_VARIABLES = ("XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+
+# These match a path as `Location.spelled_from` gives it.
+_CLOSED_UNDER_HOME = regex(r"\.|(library|appdata|snap)/")
+_OPEN_UNDER_HOME = regex(
+    r"library/(mobile documents|cloudstorage|caches/temporaryitems|containers/[^/]+/data/tmp)/|appdata/local/temp/"
+)
+_CLIENTS_UNDER_HOME = regex(
+    r"(\.(claude|codex|gemini|cursor|codeium|copilot|vscode-server|cursor-server)|\.local/share/opencode)/"
+)
+_CLIENTS_UNDER_SETTINGS = regex(r"(claude|code|code - insiders|vscodium|cursor|windsurf)/")
+_CLIENTS_UNDER_TEMP = regex(r"claude|codex-clipboard|opencode-clipboard")
+# Claude Desktop keeps there what a task was given and what it made, text included.
+_CLAUDES_WORK = regex(r"claude/(local-agent-mode-sessions/([^/]+/)*?)?(outputs|uploads)/[^.]")
+
+
+def settings_folders() -> list[Path]:
+    return [Path.home() / name for name in SETTINGS_UNDER_HOME] + _named_by(_SETTINGS_VARIABLES)
+
+
+def unix_places(*paths: str) -> list[Path]:
+    """Return these paths, or none on Windows, where `/dev` would mean an ordinary folder such as `C:\\dev`."""
+    return [] if sys.platform == "win32" else [Path(path) for path in paths]
+
+
+def _named_by(variables: tuple[str, ...]) -> list[Path]:
+    return [Path(value) for name in variables if os.path.isabs(value := os.environ.get(name, ""))]
+
+
+class ProgramPlaces:
+    def __init__(self) -> None:
+        self._home = Path.home()
+        self._temp = Path(tempfile.gettempdir())
+        self._settings = settings_folders()
+        # Dotfile managers keep the real files elsewhere, and link them into place.
+        hidden = [entry for entry in _entries(self._home) if entry.name.startswith(".")]
+        hidden += [entry for entry in _entries(self._home / ".config") if entry.is_symlink()]
+        places = [*hidden, *self._settings, *_named_by(_DATA_VARIABLES), *unix_places("/etc")]
+        # A hidden link to the home folder or the like would close the user's own files.
+        users = [Location(self._home / name) for name in ("Documents", "Desktop", "Downloads", "Pictures")]
+        self._closed = [place for place in places if not any(folder.is_in(place) for folder in users)]
+
+    def is_closed(self, location: Location) -> bool:
+        from_home = location.spelled_from(self._home) or ""
+        if _OPEN_UNDER_HOME.match(from_home):
+            return False
+        if location.is_in(self._temp) and self._is_listed(Location(self._temp)):
+            return False
+        return self._is_listed(location)
+
+    def _is_listed(self, location: Location) -> bool:
+        from_home = location.spelled_from(self._home) or ""
+        return bool(_CLOSED_UNDER_HOME.match(from_home)) or location.is_in(*self._closed)
+
+    def is_a_clients(self, location: Location) -> bool:
+        """Whether it is where an MCP client keeps what was pasted or attached."""
+        return (
+            _matches_from(location, [self._home], _CLIENTS_UNDER_HOME)
+            or _matches_from(location, self._settings, _CLIENTS_UNDER_SETTINGS)
+            or _matches_from(location, [self._temp], _CLIENTS_UNDER_TEMP)
+        )
+
+    def is_claudes_work(self, location: Location) -> bool:
+        return _matches_from(location, self._settings, _CLAUDES_WORK)
+
+
+def _matches_from(location: Location, folders: list[Path], pattern: re.Pattern[str]) -> bool:
+    return any(pattern.match(location.spelled_from(folder) or "") for folder in folders)
+
+
+def _entries(folder: Path) -> list[Path]:
+    with contextlib.suppress(OSError):
+        return list(folder.iterdir())
+    return []
+
+
+# Folders and files under the home folder.
+_UNDER_HOME = word_set(
+    ".ssh .aws .gnupg .kube .docker .arcade .azure .oci .boto .s3cfg .mcp-auth .fastmcp .password-store .pki "
+    ".vault-token .terraformrc .terraform.d .cargo/credentials .cargo/credentials.toml .gem/credentials "
+    ".m2/settings.xml .gradle/gradle.properties .nuget/nuget.config .composer/auth.json .yarnrc .yarnrc.yml "
+    ".pip .condarc .gitconfig .cache/huggingface/token .cache/huggingface/stored_tokens .databrickscfg .fly "
+    ".claude/settings.json .claude/settings.local.json .claude/backups .codex/auth.json .codex/config.toml "
+    ".gemini/settings.json .gemini/oauth_creds.json .gemini/mcp-oauth-tokens.json .copilot/config.json "
+    ".continue/config.json .continue/config.yaml .local/share/opencode/auth.json .local/share/opencode/mcp-auth.json "
+    ".mozilla .thunderbird snap/firefox snap/chromium .var/app/org.mozilla.firefox .var/app/com.google.Chrome "
+    ".var/app/org.chromium.Chromium .var/app/com.brave.Browser .var/app/com.microsoft.Edge "
+    ".local/share/keyrings .local/share/kwalletd .local/share/python_keyring .local/share/fish "
+    ".local/share/uv/credentials .zsh_sessions .bash_sessions Library/Keychains Library/Cookies Library/Safari "
+    "Library/Containers/com.apple.Safari"
+)
+# Under each place where a system keeps its programs' settings.
+_UNDER_SETTINGS = {"GitHub CLI", "Microsoft Edge", "Claude/Local Storage", "Claude/Local State"} | word_set(
+    "gcloud gh hub glab-cli git/credentials git/config op rclone doctl heroku pip pypoetry uv containers helm "
+    "sops age Claude/config.json Claude/Cookies Claude/Network Code/User/settings.json Cursor/User/settings.json "
+    "Code/User/globalStorage/state.vscdb Cursor/User/globalStorage/state.vscdb Windsurf/User/globalStorage/state.vscdb "
+    "opencode/opencode.json opencode/opencode.jsonc devin zed/settings.json github-copilot google-chrome "
+    "google-chrome-beta chromium microsoft-edge BraveSoftware vivaldi opera Google/Chrome Mozilla Firefox "
+    "Microsoft/Edge Microsoft/Credentials Microsoft/Protect Microsoft/Vault Arc gnupg 1Password Bitwarden"
+)
+_PLACES_IN_AN_ARCHIVE = [
+    f"/{place.casefold()}/"
+    for place in (*_UNDER_HOME, *(f"{folder}/{name}" for folder in SETTINGS_UNDER_HOME for name in _UNDER_SETTINGS))
+]
+_SYSTEM = word_set(
+    "/proc /sys /dev /run/secrets /var/run/secrets /etc/shadow /etc/shadow- /etc/gshadow /etc/sudoers /etc/ssh "
+    "/etc/ssl/private /etc/kubernetes /Library/Keychains"
+)
+# It is under /dev, but only a folder for temporary files.
+_SHARED_MEMORY = Path("/dev/shm")
+# Variables that move one of the above elsewhere.
+_RELOCATIONS = word_set(
+    "GNUPGHOME KUBECONFIG DOCKER_CONFIG CLOUDSDK_CONFIG GH_CONFIG_DIR AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE "
+    "GOOGLE_APPLICATION_CREDENTIALS AZURE_CONFIG_DIR NETRC HISTFILE"
+)
+# Wherever they are.
+_FOLDER_NAMES = word_set(".ssh .aws .gnupg .kube .git")
+_FILE_NAMES = word_set(
+    ".env .env.* .env-* .env_* *.env .envrc .dev.vars .netrc _netrc .git-credentials .npmrc .pypirc .pgpass .my.cnf "
+    "pgpass.conf .htpasswd id_rsa id_dsa id_ecdsa id_ed25519 id_*_sk *.p12 *.pfx *.jks *.keystore *.ppk *.kdbx "
+    "*.keychain *.keychain-db *.tfstate *.tfstate.backup *.tfvars *.tfvars.json master.key *accesskeys*.csv "
+    "rootkey.csv credentials.json .credentials.json client_secret*.json "
+    ".mcp.json* mcp.json* mcp_config.json* mcp-config.json* *_mcp_settings.json claude_desktop_config.json* "
+    ".claude.json* config.toml.backup* .*_history .history .histfile fish_history consolehost_history.txt "
+    "cookies.sqlite logins.json key4.db"
+)
+# These usually hold credentials, but not always, so the person may allow one.
+_SUSPECT_NAMES = word_set(
+    "secret.* secrets.* *.secret *.secrets .secrets* *[._-]secret.* *[._-]secrets.* credentials credentials.* "
+    "*[._-]credentials.* passwords.* *[._-]passwords.* *?passwords*.csv token token.json token.txt .token "
+    "*.token token.pickle auth.json api[_-]key* apikey* kubeconfig* *.kubeconfig *.ovpn wg[0-9].conf rclone.conf "
+    "wp-config.php local.settings.json key.properties keystore.properties *.publishsettings *.pubxml .vault?pass* "
+    "*.key wallet.dat *.1pux *.1pif bitwarden_*export* lastpass_*export* *recovery?codes* *backup?codes* cookies.txt "
+    "*.har *.keytab .sentryclirc .boto .s3cfg .yarnrc.yml .terraformrc database.yml sftp.json sftp-config.json"
+)
+# A file with such an ending is about a secret, and is none itself.
+_TEMPLATE_OR_DOCUMENT = regex(r".*\.(example|sample|template|dist|mdx?|png|jpe?g|pdf)")
+_SOURCE_CODE = regex(r"(?!wp-config).*\.(py|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|swift|php|cs|c|cpp|h|tf|rst|html)")
+# A client's config holds its servers' keys, in a project as in the home folder.
+_CLIENT_CONFIG = regex(
+    r"/(\.codex/(config\.toml|auth\.json)|\.(gemini|qwen|zed|claude)/settings(\.local)?\.json|\.?opencode\.jsonc?"
+    r"|\.continue/(config\.\w+|mcpservers/[^/]+)|\.?crush\.json)/\Z"
+)
+# What editors, file managers and people add to the name of a copy: `a~`, `a.bak`, `a (1).json`, `a.1712.backup`.
+_MARK_OF_A_COPY = regex(
+    r"""\Acopy\ of\ | \A\# | [~\#]+\Z
+    | (?<=.) (\ -\ |[ ._-]) (bak|bkp?|backup|old|orig|original|saved?|copy|prev|tmp|sw[op]) [ _-]?\d* (?=\.|\Z)
+    | (?<=.) (\ ?\(\d+\)|\ \d+) (?=\.|\Z)
+    | (?<=.) [._-]\d[\d:tz_-]*\Z
+    | (?<=.) \.txt\Z""",
+    re.VERBOSE,
+)
+_PEM_HEAD = r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----"
+_PRIVATE_KEY = regex(
+    rf"\A\s*{_PEM_HEAD}|\APuTTY-User-Key-File|AGE-SECRET-KEY-1[A-Z0-9]{{3}}"
+    # Inside JSON or source code, escapes and quotes come before the key itself.
+    rf"""|{_PEM_HEAD}(\\+[rn]|[\s"'`+,]){{1,200}}(Proc-Type:|Version:|Comment:|[A-Za-z0-9/][A-Za-z0-9+/]{{7}})"""
+)
+_WINDOWS_HOME = regex(r"/mnt/[a-z]/users/", re.I)
+_MAX_LINK_SEARCH = 5000
+
+
+class Secrets:
+    def __init__(self, ours: Iterable[Path]) -> None:
+        """`ours` are the bridge's own folders and files."""
+        settings = [folder for folder in settings_folders() if folder.is_dir()]
+        self._by_folder = [(Path.home(), _UNDER_HOME), *((folder, _UNDER_SETTINGS) for folder in settings)]
+        relocated = [entry for name in _RELOCATIONS for entry in os.environ.get(name, "").split(os.pathsep)]
+        places = [folder / name for folder, names in self._by_folder for name in names]
+        self._users_places = [place for place in places if os.path.lexists(place)]
+        self._users_places += [*map(Path, filter(os.path.isabs, relocated)), *ours]
+
+    def include(self, location: Location) -> bool:
+        # Under WSL, Windows has a second home folder.
+        is_on_windows_side = _WINDOWS_HOME.match(location.path.as_posix())
+        if _is_secret_anywhere(location.path) or (is_on_windows_side and is_secret_in_archive(location.path)):
+            return True
+        if location.is_in(*unix_places(*_SYSTEM)) and not location.is_in(_SHARED_MEMORY):
+            return True
+        # By name too, since a place may not exist yet, or be spelled in another case.
+        for folder, names in self._by_folder:
+            spelled = location.spelled_from(folder) or ""
+            places = tuple(f"{name.casefold()}/" for name in names)
+            if any(spelling.startswith(places) for spelling in _with_originals(spelled)):
+                return True
+        return location.is_in(*self._users_places)
+
+    def include_hard_link(self, status: os.stat_result) -> bool:
+        if status.st_nlink < 2:
+            return False
+        for path in _files_in(self._users_places):
+            with contextlib.suppress(OSError):
+                if os.path.samestat(status, path.stat()):
+                    return True
+        return False
+
+
+def is_secret_in_archive(member: PurePath) -> bool:
+    """Judge an archive's member by its path alone. Any folder in the archive may be a copy of a home folder."""
+    spellings = _with_originals(f"/{member.as_posix().casefold()}/")
+    return _is_secret_anywhere(member) or any(
+        place in spelled for spelled in spellings for place in _PLACES_IN_AN_ARCHIVE
+    )
+
+
+def _with_originals(path: str) -> list[str]:
+    """Return a lower-case path, and each path that it may be a copy of, as one mark after another is taken off."""
+    spellings = [path]
+    while (
+        original := "/".join(_MARK_OF_A_COPY.sub("", name, count=1) for name in spellings[-1].split("/"))
+    ) != spellings[-1]:
+        spellings.append(original)
+    return spellings
+
+
+def _is_secret_anywhere(path: PurePath) -> bool:
+    spellings = _with_originals(f"/{path.as_posix().casefold()}/")
+    is_in_secret_folder = any(not _FOLDER_NAMES.isdisjoint(spelled.split("/")) for spelled in spellings)
+    return is_in_secret_folder or any(map(_CLIENT_CONFIG.search, spellings)) or _has_name(path, _FILE_NAMES)
+
+
+def has_suspect_name(path: PurePath) -> bool:
+    return _has_name(path, _SUSPECT_NAMES) and not _SOURCE_CODE.fullmatch(_with_originals(path.name.casefold())[-1])
+
+
+def holds_private_key(text: str) -> bool:
+    return ("KEY" in text or "PuTTY" in text) and bool(_PRIVATE_KEY.search(text))
+
+
+def _has_name(path: PurePath, globs: frozenset[str]) -> bool:
+    names = _with_originals(path.name.casefold())
+    return not _TEMPLATE_OR_DOCUMENT.fullmatch(names[-1]) and any(map(_pattern_for(globs).match, names))
+
+
+@functools.cache
+def _pattern_for(globs: frozenset[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)))
+
+
+def _files_in(places: Iterable[Path]) -> Iterator[Path]:
+    for place in places:
+        below = (Path(folder, name) for folder, _, names in os.walk(place) for name in names)
+        yield from itertools.islice(below, _MAX_LINK_SEARCH)
