@@ -106,12 +106,12 @@ async def run_cases(world, cases):
             got = await client.request(case["method"], uri="x://a")
         else:
             got = await client.call(case["tool"], **case.get("arguments", {}))
-        was_on_demand = len(list(world.downloads.glob("*"))) < len(case["save"])
+        was_on_demand = len(world.saved()) < len(case["save"])
         wanted = [f"{gateway.root}/files/{file['bytes']}" for file in case["save"]] if was_on_demand else []
         for start in wanted:
             for link in re.findall(rf"{start}(?:[/?][^\s\"\\)<>]*)?", json.dumps(got))[:1]:
                 await client.call("mcp_remote_read_file", path=link)
-        saved = {path: path.read_bytes() for path in world.downloads.glob("*")}
+        saved = {path: path.read_bytes() for path in world.downloads.glob("*") if path.is_file()}
         faults.append(
             (case | {"was_on_demand": was_on_demand}, fault_in(case, sent, got, saved, list(fetched), was_on_demand))
         )
