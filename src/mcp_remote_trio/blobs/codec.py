@@ -1,4 +1,11 @@
-"""JSON text to values and back, losing neither long strings nor the digits of a number."""
+"""Converts JSON text to values and back, without rounding a number or reading a long string into memory.
+
+Besides the usual Python types, a value may hold an `ExactNumber`, a `LongText` (a string that is partly on disk) or
+a `Verbatim` (an unparsed part). The `json` module cannot write these, so each is swapped for a random tag while the
+rest is encoded. Unless an indent is asked for, the output is one line, as stdio requires.
+
+`decode` and `encode` are for whole messages. `loads` and `dumps` are for JSON that travels inside a string.
+"""
 
 import json
 import os
@@ -23,7 +30,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ALL_SQUARE = bytes.maketrans(b"{}", b"[]")
 # Marks a string that stands for a number while the rest is encoded. It is random, so no peer can forge one.
 _NUMBER_TAG = os.urandom(16).hex()
-# The same for a value that was never parsed.
+# Marks the position of an unparsed value in the same way.
 _UNPARSED_TAG = os.urandom(16).hex()
 # Legal in a JSON string, but Python's `splitlines`, and so httpx, take them for the end of a line.
 LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
@@ -31,7 +38,7 @@ LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 
 @attrs.frozen
 class ExactNumber:
-    """A number that Python would round or refuse."""
+    """A number that Python might round or would refuse, kept as its source text: `0.10000000000000000001`."""
 
     source: str
 
@@ -57,21 +64,22 @@ def _refuse_constant(name: str) -> None:
 
 _PLAIN_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 _MESSAGE_DECODER = json.JSONDecoder(parse_float=_parse_float, parse_constant=_refuse_constant)
-# Python tools write NaN into their text blocks, where it harms nobody.
+# This decoder accepts NaN: Python tools write it into their text blocks, where it harms nobody.
 _TEXT_DECODER = json.JSONDecoder(parse_float=_parse_float, parse_constant=ExactNumber)
 
 
 def _utf8(source: str) -> bytes:
-    """A lone surrogate is written as the JSON escape that it came from."""
+    r"""Encode JSON source as UTF-8. A lone surrogate has no UTF-8 form, so it becomes a JSON escape: `\ud800`."""
     return source.encode(errors="backslashreplace")
 
 
 def decode(source: bytes | bytearray) -> Json:
+    """Parse a whole message. Raise `MessageError` if it is not valid JSON, or is nested too deeply."""
     return _parse(source, _MESSAGE_DECODER)
 
 
 def loads(text: Text) -> Json:
-    """Parse JSON that was itself sent as a string."""
+    """Parse JSON that was itself sent as a string. Spans stay on disk, and NaN and Infinity are accepted."""
     placeholders = SpanPlaceholders()
     source = _utf8(placeholders.mask(text))
     return placeholders.unmask_json(_parse(source, _TEXT_DECODER))
@@ -91,7 +99,10 @@ def _parse(source: bytes | bytearray, decoder: json.JSONDecoder) -> Json:
 
 
 def _decode_with_long_integers(text: str, decoder: json.JSONDecoder) -> Json:
-    """A hook for integers slows every message down, so only one that needs it gets it."""
+    """Decode `text`, and retry with `_parse_int` if an integer has too many digits for Python.
+
+    A `parse_int` hook slows every message down, so only a message that needs the hook gets it.
+    """
     try:
         return decoder.decode(text)
     except json.JSONDecodeError:
@@ -101,7 +112,11 @@ def _decode_with_long_integers(text: str, decoder: json.JSONDecoder) -> Json:
 
 
 def _is_too_deep(source: bytes | bytearray) -> bool:
-    """Reduce the text to the brackets outside strings, then peel off one level a round."""
+    """Return True if the JSON is nested more than `MAX_DEPTH` levels deep, without parsing it.
+
+    The source is reduced to the brackets outside strings, so that `{"a":["]"]}` becomes `[[]]`. Each pass then
+    removes the innermost pairs.
+    """
     if len(source) <= MAX_DEPTH:
         return False
     if b'\\"' in source:
@@ -119,16 +134,16 @@ def _is_too_deep(source: bytes | bytearray) -> bool:
 
 
 def dumps(value: Json, indent: int | None = None) -> Text:
-    """For a value with no unparsed part."""
+    """Serialize `value` as JSON to put inside a string. The value must have no unparsed part."""
     return _dumps(value, indent, [])
 
 
 def _dumps(value: Json, indent: int | None, unparsed: list[Verbatim]) -> Text:
-    """Each unparsed part is added to that list, and leaves a tag in its place."""
+    """Serialize `value`. Each unparsed part is appended to `unparsed`, and `_UNPARSED_TAG` is written instead."""
     if indent is None:
         try:
             return _with_line_breaks_escaped(_PLAIN_ENCODER.encode(value))
-        except TypeError:  # It holds one of our own kinds of value.
+        except TypeError:  # The value holds an `ExactNumber`, a `LongText` or a `Verbatim`.
             pass
     placeholders = SpanPlaceholders()
     has_exact_numbers = False
@@ -161,7 +176,7 @@ def _with_line_breaks_escaped(text: str) -> str:
 
 @attrs.define
 class EncodedMessage:
-    """A message ready to send, as often as needed."""
+    """A serialized message, in parts that may be on disk. It can be sent more than once, as for a retry."""
 
     parts: tuple[bytes | memoryview | Span, ...]
     size: int
@@ -169,7 +184,7 @@ class EncodedMessage:
 
     @property
     def inline(self) -> bytes | None:
-        """The whole message, if it is in one piece."""
+        """The whole message if it is one `bytes` in memory, and otherwise None."""
         first = self.parts[0]
         if len(self.parts) == 1 and isinstance(first, bytes):
             return first
@@ -177,6 +192,7 @@ class EncodedMessage:
 
     @property
     def files(self) -> set[DiskFile]:
+        """The files that must stay open until the message has been sent."""
         return {part.file for part in self.parts if isinstance(part, Span)}
 
     def blocks(self) -> Iterator[bytes]:
@@ -187,10 +203,11 @@ class EncodedMessage:
                 yield from slices_of(part, _BLOCK_BYTES)
 
     def whole(self) -> bytes:
-        """It blocks if a part is on disk."""
+        """Return the whole message in memory. This blocks if a part is on disk."""
         return b"".join(self.blocks())
 
     async def write_to(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        """Pass the message to `write` block by block, reading from disk in a worker thread."""
         if self.inline is not None:
             await write(self.inline)
             return
@@ -201,6 +218,7 @@ class EncodedMessage:
 
 
 def encode(value: Json, indent: int | None = None) -> EncodedMessage:
+    """Serialize a message for sending. No span is read until the message is written."""
     unparsed: list[Verbatim] = []
     text = _dumps(value, indent, unparsed)
     if isinstance(text, str) and not unparsed:
@@ -212,6 +230,7 @@ def encode(value: Json, indent: int | None = None) -> EncodedMessage:
 
 
 def _parts_of(text: Text, unparsed: Iterator[Verbatim]) -> Iterator[bytes | memoryview | Span]:
+    """Yield the parts of an `EncodedMessage`, replacing each `_UNPARSED_TAG` with the next unparsed value."""
     for part in (text,) if isinstance(text, str) else text.parts:
         if isinstance(part, Span):
             yield part
@@ -224,10 +243,10 @@ def _parts_of(text: Text, unparsed: Iterator[Verbatim]) -> Iterator[bytes | memo
 
 
 def parse_whole(value: Json) -> Json:
-    """The same value with no part on disk, and none unparsed. It blocks."""
+    """Return a copy of `value` with no part on disk and no part unparsed. This blocks: use a thread."""
     return decode(encode(value).whole())
 
 
 async def read_into_memory(value: Json) -> Json:
-    """The same value with plain strings, for keeping after its files have closed."""
+    """Run `parse_whole` in a thread, for a value that must be kept after its message's files have closed."""
     return await trio.to_thread.run_sync(parse_whole, value)

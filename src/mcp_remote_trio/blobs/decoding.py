@@ -1,6 +1,7 @@
-"""Strict base64 decoding of a string that may be on disk. It blocks: use a thread.
+"""Validates and decodes base64 in a string that may be partly on disk. Reading blocks: use a thread.
 
-Standard and URL-safe alphabets, padded or not, wrapped or not. Anything else is not base64.
+The standard and URL-safe alphabets are accepted, with or without padding or line wrapping. Anything else is
+rejected, so that prose is not mistaken for a file. Spans are read block by block, never whole.
 """
 
 import binascii
@@ -28,13 +29,13 @@ _SHORT_ESCAPES = ((b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\/", b"/"))
 
 @attrs.frozen
 class Spelling:
-    """How some bytes were written as base64. It is all that is needed to write them the same way again."""
+    """The formatting of some base64: all that is needed to write the same bytes in the same way again."""
 
     # All of a `data:` URI that came before the base64.
     prefix: str = ""
     is_url_safe: bool = False
     lacks_padding: bool = False
-    # Zero if it is all on one line.
+    # Zero if the base64 is all on one line.
     line_width: int = 0
     line_break: str = "\n"
     final_line_breaks: int = 0
@@ -45,6 +46,7 @@ class Spelling:
         return self == Spelling(self.prefix)
 
     def spell(self, data: bytes) -> str:
+        """Encode `data` as base64 with this formatting."""
         text = pybase64.b64encode(data, altchars=b"-_" if self.is_url_safe else None).decode()
         text = text.rstrip("=") if self.lacks_padding else text
         if width := self.line_width:
@@ -54,7 +56,10 @@ class Spelling:
 
 @attrs.frozen
 class Decoded:
-    """Bytes that a string has been checked to hold."""
+    """A string that has been validated as base64, with the size and the first and last bytes of its content.
+
+    The rest of the content is not kept: `blocks` decodes the string again each time.
+    """
 
     text: Text
     size: int
@@ -78,7 +83,7 @@ class Decoded:
 
 
 def decode_base64(text: Text) -> Decoded | None:
-    """Checks all of it, and keeps only the size and the first and last bytes. None if it is not base64."""
+    """Validate all of `text`, and return a summary of its content. Return None if it is not base64."""
     size = 0
     head = b""
     tail = b""
@@ -102,7 +107,10 @@ def decode_base64(text: Text) -> Decoded | None:
 
 
 def _decode(text: Text, decoder: "_Decoder") -> Iterator[bytes | Span]:
-    """A span whose file holds decoded bytes already is passed on unread, where that is possible."""
+    """Yield the decoded content in pieces. Raise `binascii.Error` if `text` is not base64.
+
+    A span whose file already holds decoded bytes is yielded unread, provided that it starts on a group boundary.
+    """
     parts = (text,) if isinstance(text, str) else text.parts
     for part in parts:
         if isinstance(part, str):
@@ -116,6 +124,7 @@ def _decode(text: Text, decoder: "_Decoder") -> Iterator[bytes | Span]:
 
 
 def _unescaped_blocks(span: Span) -> Iterator[bytes]:
+    """Yield a span's text with its JSON escapes undone, even an escape that is split between two blocks."""
     held = b""
     for block in span.source_blocks():
         source = held + block
@@ -126,7 +135,10 @@ def _unescaped_blocks(span: Span) -> Iterator[bytes]:
 
 
 def _end_of_whole_escapes(source: bytes) -> int:
-    """An escape near the end may go on in the next block. It starts at the first backslash of its run."""
+    """Return the offset up to which `source` can be unescaped without splitting an escape.
+
+    An escape near the end may continue in the next block. It starts at the first of its consecutive backslashes.
+    """
     last_backslash = source.rfind(b"\\", -_LONGEST_ESCAPE)
     if last_backslash < 0:
         return len(source)
@@ -146,7 +158,7 @@ def _unescape(source: bytes) -> bytes:
 
 
 class _Decoder:
-    """Takes the text in pieces that are cut anywhere. Raises binascii.Error if it is not base64."""
+    """An incremental base64 decoder, whose input may be split anywhere. Invalid input raises `binascii.Error`."""
 
     def __init__(self) -> None:
         # The last group, while it is unfinished or padded.
@@ -155,7 +167,7 @@ class _Decoder:
         self._length = 0
         self._first_line_width: int | None = None
         self._line_breaks = 0
-        # Those of them that no character has followed yet.
+        # The line breaks that no other character has followed yet.
         self._trailing_line_breaks = 0
         self._is_url_safe = False
         self._has_carriage_returns = False
@@ -177,11 +189,12 @@ class _Decoder:
         return not self._held
 
     def skip(self, length: int) -> None:
-        """Count characters that are decoded already. Call it only between groups."""
+        """Count `length` characters that need no decoding. Call this only while `is_between_groups`."""
         self._length += length
         self._trailing_line_breaks = 0
 
     def feed(self, text: bytes) -> bytes:
+        """Decode the complete groups, and hold back a last group that is unfinished or padded."""
         self._is_url_safe |= b"-" in text or b"_" in text
         self._has_carriage_returns |= b"\r" in text
         text = text.translate(_TO_STANDARD, delete=b"\r")
@@ -197,6 +210,7 @@ class _Decoder:
         return pybase64.b64decode(text[:cut], validate=True)
 
     def finish(self) -> bytes:
+        """Validate the end of the text, and return the bytes of the group that was held back."""
         self._check_wrapping()
         group = self._held
         if group and b"=" not in group:
@@ -225,7 +239,10 @@ class _Decoder:
         return text
 
     def _check_wrapping(self) -> None:
-        """Wrapped lines are equally wide. Otherwise the next line is prose, and not part of the file."""
+        """Raise unless the number of line breaks fits lines that are all as wide as the first.
+
+        An encoder wraps at one width. If the count does not fit, a later line is prose and not part of the file.
+        """
         width = self._first_line_width
         inner_breaks = self._line_breaks - self._trailing_line_breaks
         if not width or not inner_breaks:

@@ -1,4 +1,7 @@
-"""Stretches of open files that stand for part of a JSON string. Reading blocks: use a thread."""
+"""Spans: byte ranges of open files that stand for part of a JSON string. Reading blocks: use a thread.
+
+A span can be read only while some `OpenFiles` holds its file.
+"""
 
 import os
 import threading
@@ -44,7 +47,10 @@ class DiskFile(SharedFile):
 
 
 class FileVersion(NamedTuple):
-    """Tells one state of a file from another. It has no inode, since FUSE drives change those at will."""
+    """A file's size and modification time, which are compared to detect a change.
+
+    The inode is left out, since FUSE drives change inodes at will.
+    """
 
     size: int
     modified_ns: int
@@ -55,7 +61,10 @@ class FileVersion(NamedTuple):
 
 
 class UserFile(DiskFile):
-    """A file that someone else may write to. We send the version that we opened, or nothing."""
+    """A file to upload, which another program may write to meanwhile.
+
+    `read` raises `FileError` once the file has changed, so we send the version that we opened, or nothing.
+    """
 
     def __init__(self, file: IO[bytes], owner: OpenFiles, name: str) -> None:
         super().__init__(file, owner)
@@ -77,10 +86,12 @@ class UserFile(DiskFile):
 
 @attrs.frozen
 class Span:
+    """A byte range of an open file, which stands for part of a JSON string."""
+
     file: DiskFile
     offset: int
     size: int
-    # True: the file holds bytes, and the string their base64. False: it holds the JSON source.
+    # True if the file holds raw bytes, of which the string is the base64. False if it holds the string's JSON source.
     is_decoded: bool
 
     @property
@@ -89,26 +100,31 @@ class Span:
 
     @property
     def source_size(self) -> int:
+        """The number of bytes that the span takes up in a message."""
         return base64_size(self.size) if self.is_decoded else self.size
 
     def blocks(self) -> Iterator[bytes]:
-        """As the file holds them."""
+        """Yield the bytes as they are stored in the file."""
         for start in range(self.offset, self.end, BLOCK_BYTES):
             yield self.file.read(start, min(BLOCK_BYTES, self.end - start))
 
     def source_blocks(self) -> Iterator[bytes]:
-        """As they go into a message."""
+        """Yield the bytes as they appear in a message, which means encoding a decoded span as base64."""
         if self.is_decoded:
             return map(pybase64.b64encode, self.blocks())
         return self.blocks()
 
 
 def base64_size(size: int) -> int:
+    """Return the length of the padded base64 for `size` bytes."""
     return (size + 2) // 3 * 4
 
 
 def write_all(file: IO[bytes], data: bytes) -> None:
-    """An unbuffered write may be short, as when the disk fills; the next one then raises."""
+    """Write all of `data`, continuing after a short write.
+
+    An unbuffered write may be short, as when the disk fills. The next write then raises the error.
+    """
     rest = memoryview(data)
     while rest:
         written = file.write(rest)

@@ -1,8 +1,9 @@
-"""Gathers one message from the pieces it arrives in, spooling its base64 if it grows large.
+"""Collects one incoming message from the pieces that it arrives in, and parses it.
 
-What can be told of a message that cannot be parsed, from its first and last bytes. No I/O.
+A small message is parsed in one go. From `SCAN_BYTES` on, its runs of base64 go to a spool as they arrive.
 
-It decides who hears of the failure: a broken notification must not cost a call its result.
+If a message cannot be parsed, its `Envelope` is guessed from its first and last bytes. The envelope decides who is
+told of the failure: a broken notification must not cost a call its result.
 """
 
 import json
@@ -19,25 +20,37 @@ from ..protocol.messages import Json
 from .codec import decode
 from .spool import RunScanner, Segment, Skim, Spool
 
+# How much of each end of a message is kept for `guess_envelope`.
 END_BYTES = 256
+# A smaller message is parsed whole. A larger one is scanned in batches of at least this size.
+SCAN_BYTES = 256 * 1024
+# Scanning a batch is quicker than a trip to a thread, so only the disk work goes there, and seldom.
+_STORE_BYTES = 1536 * 1024
 
 _SCALAR = rb'(?:-?[0-9]{1,18}|"[ !#-\[\]-~]*"|null)'
 _MEMBER = rb'\s*"(\w+)"\s*:\s*(%s)\s*' % _SCALAR
-# The members before the first that holds an object or a list, and then that one's key.
+# The scalar members at the start of a message, and the key of the member that follows them.
 _OPENING = regex(rb'(?:\xef\xbb\xbf)?\s*\{(?P<members>(?:%s,)*)\s*(?:"(?P<next_key>\w+)"\s*:)?' % _MEMBER)
+# The scalar members at the end of a message.
 _CLOSING = regex(rb"(?:,%s)+\}\s*\Z" % _MEMBER)
 
 
 @attrs.frozen
 class Envelope:
+    """The id and kind of a JSON-RPC message, as far as they can be told without parsing it."""
+
     id: str | int | None = None
-    # Whether it is a request or a notification. If not, it may be a response.
+    # True for a request or a notification. Any other message may be a response.
     has_method: bool = False
     # False for what cannot be anyone's reply, such as a bare "ping".
     looks_like_json: bool = True
 
 
 def guess_envelope(head: bytes, tail: bytes) -> Envelope:
+    """Guess a message's envelope from the scalar members at its start and at its end.
+
+    For example, a `head` of `{"jsonrpc":"2.0","id":7,"result":{` gives the id 7 and no method.
+    """
     members: dict[bytes, bytes] = {}
     opening = _OPENING.match(head)
     closing = _CLOSING.search(tail)
@@ -54,13 +67,9 @@ def guess_envelope(head: bytes, tail: bytes) -> Envelope:
     return Envelope(message_id, has_method, looks_like_json=b"{" in head)
 
 
-# A smaller message is parsed whole. A larger one is scanned in batches of at least this size.
-SCAN_BYTES = 256 * 1024
-# Scanning a batch is quicker than a trip to a thread, so only the disk work goes there, and seldom.
-_STORE_BYTES = 1536 * 1024
-
-
 class _LargeMessage:
+    """A message that has reached `SCAN_BYTES`. It is scanned on the event loop, and spooled in a thread."""
+
     def __init__(self, files: OpenFiles) -> None:
         self._scanner = RunScanner()
         self._spool = Spool(files)
@@ -79,9 +88,11 @@ class _LargeMessage:
 
 
 class MessageBuffer:
-    """Use it in a `with` block, which lets go of its spool.
+    """Collects one message at a time: `add` each piece, `parse` the message, then `clear` for the next.
 
-    Once a message has failed, the rest of it is dropped, and `parse` raises.
+    Use it in a `with` block, which releases the spool. To keep a parsed value for longer, share `files`.
+
+    Once a message has failed, as by exceeding `limit` bytes, the rest of it is dropped and `parse` raises.
     """
 
     def __init__(self, limit: int) -> None:
@@ -90,7 +101,7 @@ class MessageBuffer:
         self.clear()
 
     def clear(self) -> None:
-        """Let go of this message, ready for the next."""
+        """Release this message and its spool, ready for the next message."""
         self.files.close()
         self.files = NO_OWNER
         # Completes the sentence "The message ...".
@@ -124,10 +135,11 @@ class MessageBuffer:
 
     @property
     def text(self) -> str:
-        """A short message that is not JSON."""
+        """The message as plain text. This is only for a short one that is not JSON, such as an SSE endpoint."""
         return b"".join(self._batch).decode(errors="replace")
 
     async def add(self, piece: bytes) -> None:
+        """Append a piece. A failure is recorded in `failure` and not raised, so the caller can read to the end."""
         if self._size < END_BYTES:
             self._head += piece[:END_BYTES]
         self._tail = self._tail[-END_BYTES:] + piece[-END_BYTES:]
@@ -146,7 +158,10 @@ class MessageBuffer:
             self.files.close()
 
     async def parse(self, skim: Skim | None = None) -> Json:
-        """`skim` is tried first on a large message that holds no long base64."""
+        """Return the parsed message, or raise `MessageError`.
+
+        `skim` is tried first on a large message that holds no run of base64.
+        """
         if self.failure is not None:
             raise MessageError(self.failure)
         large, self._large = self._large, None

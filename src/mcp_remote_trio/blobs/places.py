@@ -1,7 +1,7 @@
-"""Places in a JSON value, and changed copies of it. No I/O.
+"""Addresses the parts of a JSON value, and makes copies with some parts changed. No I/O.
 
 A place is the path from a value down to a part of it, such as `("content", 0, "text")`. Tools often send JSON
-inside a string, so a place can also lead into that, by an `InnerJson` step.
+inside a string, so a place can also lead into that, by an `InnerJson` step. The original value is never mutated.
 """
 
 import copy
@@ -21,16 +21,16 @@ from .text import LongText, Text, start_of
 _JSON_START = regex(r"\s*[\[{]")
 _INDENTED_JSON = regex(r"\s*[\[{]\r?\n( {1,8})")
 _JSON_ON_ITS_OWN_LINE = regex(r"^[ \t]*(?=[\[{])", re.M)
-# A text with more lines that start like JSON and are none is searched no further, since each try may be long.
+# Stop searching a text after this many lines that start like JSON but do not parse, since each attempt may be slow.
 _MAX_FALSE_STARTS = 50
 
 
 @attrs.frozen(eq=False)
 class InnerJson:
-    """The step from a string to the JSON value that it spells out."""
+    """A step in a `Place` that leads from a string into the JSON that the string contains."""
 
     value: Json
-    # Writes the string again, for a changed value.
+    # Returns the new string, given a changed copy of `value`.
     spell: Callable[[Json], Text]
 
 
@@ -43,6 +43,7 @@ REMOVED = object()
 
 
 def looks_like_json(value: Json) -> bool:
+    """Return True if `value` is a string that starts, after any whitespace, with "{" or "["."""
     return isinstance(value, Text) and bool(_JSON_START.match(start_of(value)))
 
 
@@ -57,7 +58,10 @@ def inner_json(value: Json) -> InnerJson | None:
 
 
 def json_in_prose(text: str) -> InnerJson:
-    """Return the step to the JSON values that begin a line of `text`. Its value maps each one's offset to it."""
+    r"""Return a step into the JSON objects and lists that begin a line of `text`.
+
+    The step's value maps each one's offset to its parsed value: `'Found:\n{"a": 1}'` gives `{"7": {"a": 1}}`.
+    """
     values: dict[str, Json] = {}
     ends: dict[str, int] = {}
     position = false_starts = 0
@@ -81,6 +85,7 @@ def json_in_prose(text: str) -> InnerJson:
 
 
 def _indent_of(source: str) -> int | None:
+    """Return the indent width of pretty-printed JSON, so that a rewrite can keep it. Return None if it has none."""
     indented = _INDENTED_JSON.match(source)
     return len(indented[1]) if indented else None
 
@@ -97,6 +102,7 @@ def value_at(value: Json, place: Place) -> Json:
 
 
 def set_to(place: Place, value: Json) -> Change:
+    """Return the `Change` that puts `value` at `place`."""
     return place, lambda _: value
 
 
@@ -117,6 +123,7 @@ def with_changes(value: Json, changes: Iterable[Change]) -> Json:
 
 
 def _with_members_changed(value: Json, below: dict[str | int | InnerJson, list[Change]]) -> Json:
+    """Return a copy of `value` with its children changed. `below` groups the changes by their first step."""
     value = copy.copy(value)
     removed = []
     for step, changes in below.items():
@@ -131,7 +138,7 @@ def _with_members_changed(value: Json, below: dict[str | int | InnerJson, list[C
 
 
 def strings_in(value: Json) -> Iterator[str]:
-    """Yield every string value, at any depth. Of a string that is partly on disk, only what is in memory."""
+    """Yield every string value, at any depth. For a `LongText`, yield only the parts that are in memory."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from strings_in(item)

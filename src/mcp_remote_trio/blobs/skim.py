@@ -1,7 +1,9 @@
-"""Checks a large reply, and parses all but its bulk. It blocks: use a thread.
+"""Validates a large reply, and parses all but its bulk. This blocks: use a thread.
 
-msgspec walks JSON at over 1 GB/s when it builds no values. Whatever it refuses is left for `codec`,
-which takes more (a lone surrogate, a byte order mark) and words the errors.
+The bulk is a long `text`, `structuredContent` or tool list, which mostly goes on to the client unchanged.
+
+msgspec walks JSON at over 1 GB/s when it builds no values. Skimming is only a shortcut: whatever msgspec refuses is
+left for `codec`, which accepts more (a lone surrogate, a byte order mark) and writes the error messages.
 """
 
 import codecs
@@ -15,7 +17,7 @@ from .codec import LINE_BREAKS, decode
 from .tool_list import UnparsedTools
 from .unparsed import WINDOW_BYTES, Unparsed, slices_of
 
-# A smaller value is as quick to parse as to keep apart.
+# A value smaller than this is parsed, since leaving it unparsed would save no time.
 MIN_UNPARSED_BYTES = 16 * 1024
 
 _REPLY = msgspec.json.Decoder(dict[str, dict[str, Raw] | str | int])
@@ -25,7 +27,10 @@ _BLOCK_LISTS = ("content", "contents")
 
 
 def skim_reply(method: str, sent_as: int, source: bytes | bytearray) -> JsonObject | None:
-    """None unless it is plainly the result of that request."""
+    """Return the reply with its bulk unparsed, or None if the caller must parse it in the ordinary way.
+
+    Only a plain, successful response to the request with the id `sent_as` is skimmed.
+    """
     try:
         reply = _REPLY.decode(_on_one_line(source))
         result = reply.get("result")
@@ -37,7 +42,10 @@ def skim_reply(method: str, sent_as: int, source: bytes | bytearray) -> JsonObje
 
 
 def _on_one_line(source: bytes | bytearray) -> bytes | bytearray:
-    """It also checks that all is UTF-8, which msgspec does only for the strings that it builds."""
+    """Return the same JSON with no line break inside it, so that its parts can be written to stdio as they are.
+
+    This also validates all of it as UTF-8, which msgspec does only for the strings that it builds.
+    """
     if not source.isascii():
         found: set[str] = set()
         for text in codecs.iterdecode(slices_of(memoryview(source), WINDOW_BYTES), "utf-8"):
@@ -53,6 +61,7 @@ def _on_one_line(source: bytes | bytearray) -> bytes | bytearray:
 
 
 def _skim_member(method: str, key: str, value: Raw) -> Json:
+    """Parse one member of a result, leaving unparsed whatever is bulk."""
     if len(value) < MIN_UNPARSED_BYTES:
         return decode(bytes(value))
     if method == LIST_TOOLS:
@@ -60,18 +69,20 @@ def _skim_member(method: str, key: str, value: Raw) -> Json:
     if key in _BLOCK_LISTS:
         return [_skim_block(block) for block in _OBJECTS.decode(value)]
     if key == "structuredContent":
-        return _kept_if_it_opens_with(b"{", value)
+        return _unparsed_if_starts_with(b"{", value)
     return decode(bytes(value))
 
 
 def _skim_block(block: dict[str, Raw]) -> JsonObject:
+    """Parse a content block or a resource, leaving a long `text` unparsed."""
     return {
-        key: _kept_if_it_opens_with(b'"', value) if key == "text" else decode(bytes(value))
+        key: _unparsed_if_starts_with(b'"', value) if key == "text" else decode(bytes(value))
         for key, value in block.items()
     }
 
 
-def _kept_if_it_opens_with(opening: bytes, value: Raw) -> Json:
+def _unparsed_if_starts_with(opening: bytes, value: Raw) -> Json:
+    """Return `value` as `Unparsed` if it is large and its first byte is `opening`. Otherwise parse it."""
     source = memoryview(value)
     if len(source) >= MIN_UNPARSED_BYTES and source[:1] == opening:
         return Unparsed(source)

@@ -1,13 +1,11 @@
-"""Keeps a message's runs in a nameless temporary file, and the rest in memory. It blocks: use a thread.
+"""Moves the long runs of base64 in a message to a temporary file, as the message arrives.
 
-Finds long runs of base64 in JSON source as it arrives. No I/O.
+`RunScanner` splits the JSON source into runs and the text between them, with no I/O. `Spool` writes the runs to a
+nameless file and keeps the rest in memory. Its methods block: use a thread.
 
-A run starts and ends between JSON escapes, so the source with its runs cut out is still JSON.
-Plain standard base64 comes out decoded, in whole groups of four, which encode back to the same
-text. Any other form (URL-safe, wrapped, escaped) comes out as the source that it was.
-
-To search at C speed, the data is translated to a mask: "x" for each byte that a run may hold, and
-a space for any other.
+- A run never starts or ends inside a JSON escape, so the source with its runs cut out is still JSON.
+- Plain standard base64 is stored decoded, in whole groups of four, which encode back to the same text.
+- Any other form (URL-safe, wrapped, escaped) is stored as the JSON source that it was.
 """
 
 import binascii
@@ -29,12 +27,19 @@ from .codec import decode
 from .disk import DiskFile, Span
 from .text import SpanPlaceholders
 
+# A run starts only where there are this many base64 characters in a row. Anything shorter stays in memory.
 MIN_RUN = 16 * 1024
 _LONGEST_ESCAPE = len(r"\u002b")
 _STANDARD = (string.ascii_letters + string.digits + "+/").encode()
+# Runs are indexed by this many of their first bytes, to find a run that may be a duplicate.
+_OPENING_BYTES = 256
+
+# A faster parser to try first, such as `skim.skim_reply`. It returns None for a message that it cannot handle.
+Skim = Callable[[bytearray], Json]
 
 
 def _mask_table(members: bytes) -> bytes:
+    """Return a `bytes.translate` table that maps each of `members` to "x", and any other byte to a space."""
     return bytes(ord("x") if byte in members else ord(" ") for byte in range(256))
 
 
@@ -43,10 +48,13 @@ _ANY_FORM_MASK = _mask_table(_STANDARD + b"-_=\\")
 
 
 class Kind(enum.Enum):
-    """What a segment is, and so also the scanner's state."""
+    """What a segment holds. The scanner's state is the kind of segment that it is in."""
 
+    # JSON source outside any run.
     OTHER = enum.auto()
+    # The decoded bytes of a run of plain standard base64.
     DECODED = enum.auto()
+    # The JSON source of a run in any other form.
     SOURCE = enum.auto()
 
 
@@ -56,6 +64,12 @@ class Segment(NamedTuple):
 
 
 class RunScanner:
+    """Splits JSON source into `Segment`s as it arrives. The input may be cut anywhere.
+
+    To search at C speed, the data is translated to a mask: "x" for each byte that a run may hold, and a space for
+    any other. A run is then `min_run` or more "x"s in a row.
+    """
+
     def __init__(self, min_run: int = MIN_RUN) -> None:
         self._long_run = b"x" * min_run
         self._state = Kind.OTHER
@@ -64,7 +78,7 @@ class RunScanner:
         self._masks: dict[bytes, bytes] = {}
 
     def feed(self, pieces: list[bytes], final: bool = False) -> Iterator[Segment]:
-        """Bytes whose kind cannot be told yet are held back for the next call."""
+        """Yield the segments in `pieces`. Unless `final`, bytes of undecided kind are held back for the next call."""
         self._data = b"".join([self._data, *pieces] if self._data else pieces)
         while True:
             state = self._state
@@ -76,7 +90,7 @@ class RunScanner:
                 segment = self._scan_source(final)
             if segment.data:
                 yield segment
-            if self._state is state:  # It has gone as far as this data allows.
+            if self._state is state:  # No change of state means that the scanner needs more data.
                 break
         self._data = self._data[self._position :]
         self._position = 0
@@ -93,6 +107,7 @@ class RunScanner:
         return taken
 
     def _scan_other(self, final: bool) -> Segment:
+        """Take the text before the next run, and switch to that run's state if there is one."""
         searched = self._end_of_plain_text()
         if len(self._data) - searched < len(self._long_run):
             return Segment(Kind.OTHER, self._take_up_to(len(self._data) if final else searched))
@@ -110,7 +125,10 @@ class RunScanner:
         return Segment(Kind.OTHER, self._take_up_to(end))
 
     def _end_of_plain_text(self) -> int:
-        """Hop along quotes and spaces while they are too close for a run to fit between. That needs no mask."""
+        """Return a position before which no run can start, without the cost of building a mask.
+
+        The search hops from one quote or space to another, while they are too close for a run to fit between.
+        """
         position = self._position
         while True:
             reach = position + len(self._long_run)
@@ -121,7 +139,8 @@ class RunScanner:
             position = last + 1
 
     def _scan_decoded(self, final: bool) -> Segment:
-        # Mostly the run fills all that we have, and decoding it is the quickest way to know.
+        """Take and decode standard base64, up to the end of the run or of the data."""
+        # Usually the run fills the rest of the data, and decoding it all is the quickest way to check that.
         decoded = self._decode_up_to(len(self._data))
         if decoded is None or final:
             self._state = Kind.OTHER
@@ -131,6 +150,7 @@ class RunScanner:
         return Segment(Kind.DECODED, decoded or b"")
 
     def _decode_up_to(self, end: int) -> bytes | None:
+        """Take and decode the whole groups before `end`. Return None unless they are unpadded standard base64."""
         groups = (end - self._position) // 4
         end = self._position + groups * 4
         try:
@@ -143,6 +163,7 @@ class RunScanner:
         return decoded
 
     def _scan_source(self, final: bool) -> Segment:
+        """Take a run in any other form as JSON source, and validate its escapes."""
         start = self._position
         end = self._mask(_ANY_FORM_MASK).find(b" ", start)
         has_ended = end >= 0 or final
@@ -168,14 +189,9 @@ class RunScanner:
         return Segment(Kind.SOURCE, source)
 
 
-# A run that opens with the same bytes as an earlier one is compared with it.
-_OPENING_BYTES = 256
-
-# A quicker way to read a message, which returns None if it is not for this one.
-Skim = Callable[[bytearray], Json]
-
-
 class Spool:
+    """Stores the segments of one message: its runs in a temporary file, and the rest in memory."""
+
     def __init__(self, files: OpenFiles) -> None:
         self._files = files
         self._placeholders = SpanPlaceholders()
@@ -200,6 +216,7 @@ class Spool:
             raise MessageError(f"could not be held in the temporary folder: {reason}") from error
 
     def finish(self, segments: list[Segment], skim: Skim | None = None) -> Json:
+        """Store the last segments and parse the message. If it had no runs, try `skim` first."""
         self.store(segments)
         self._end_span()
         if skim is not None and self._file is None:
@@ -209,7 +226,10 @@ class Spool:
         return self._placeholders.unmask_json(decode(self._remainder))
 
     def _store_run(self, data: bytes, is_decoded: bool) -> None:
-        """Arcade sends each file twice, so a run that repeats an earlier one only points at it."""
+        """Add `data` to the current span, and write it to the file unless the same bytes are there already.
+
+        Arcade sends each file twice, so a run that repeats an earlier run only points at the earlier bytes.
+        """
         if self._file is None:
             self._file = DiskFile(temporary_file(), self._files)
         file = self._file
@@ -231,12 +251,14 @@ class Spool:
         self._span = attrs.evolve(span, size=span.size + len(data))
 
     def _end_span(self) -> None:
+        """Finish the current span, if any, by putting its placeholder in the in-memory message."""
         if self._span is not None:
             self._remainder += self._placeholders.placeholder_for(self._span).encode()
             self._span = None
 
 
 def temporary_file() -> IO[bytes]:
+    """Open a nameless, unbuffered temporary file."""
     try:
         return tempfile.TemporaryFile(buffering=0)
     except FileNotFoundError:

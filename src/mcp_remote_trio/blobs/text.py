@@ -1,4 +1,4 @@
-"""Strings that are partly on disk."""
+"""Strings that are partly on disk. `Text` is either such a `LongText` or an ordinary `str`."""
 
 import json
 import os
@@ -13,7 +13,11 @@ _INDEX_DIGITS = 8
 
 @attrs.frozen
 class LongText:
-    """A JSON string, in order. It must go out at the depth of JSON-in-a-string that it came from."""
+    """A JSON string that is partly on disk: its in-memory pieces and its spans, in order.
+
+    A span may hold JSON source, escapes included, and is written back unchanged. So a `LongText` must go out at the
+    same depth of JSON inside a string as it came in at (see `places.depth_of`).
+    """
 
     parts: tuple[str | Span, ...]
 
@@ -22,6 +26,7 @@ Text = str | LongText
 
 
 def length_of(text: Text) -> int:
+    """Return the length of `text` without reading from disk. A span counts as its size in JSON source."""
     if isinstance(text, str):
         return len(text)
     length = 0
@@ -31,7 +36,7 @@ def length_of(text: Text) -> int:
 
 
 def start_of(text: Text) -> str:
-    """As much as is in memory before the first span."""
+    """Return the text before the first span, which is all of an ordinary `str`."""
     if isinstance(text, str):
         return text
     first = text.parts[0]
@@ -46,7 +51,7 @@ class SpanPlaceholders:
     """
 
     def __init__(self) -> None:
-        # A placeholder is this tag, then the span's index. Most messages have no span, so it is made late.
+        # A placeholder is this tag, then the span's index. Most messages have no span, so the tag is made lazily.
         self._tag = ""
         self._spans: list[Span] = []
 
@@ -58,11 +63,13 @@ class SpanPlaceholders:
         return f"{self._tag}{index:0{_INDEX_DIGITS}}"
 
     def mask(self, text: Text) -> str:
+        """Return `text` as a `str`, with a placeholder for each span."""
         if isinstance(text, str):
             return text
         return "".join(part if isinstance(part, str) else self.placeholder_for(part) for part in text.parts)
 
     def unmask(self, masked: str) -> Text:
+        """Turn the placeholders in `masked` back into spans. A string that has none stays a `str`."""
         if not self._spans or self._tag not in masked:
             return masked
         before_first, *after_each_tag = masked.split(self._tag)
@@ -78,6 +85,7 @@ class SpanPlaceholders:
         return LongText(tuple(parts))
 
     def unmask_json(self, value: Json) -> Json:
+        """Return `value` with every string in it unmasked, at any depth."""
         if not self._spans:
             return value
         if isinstance(value, str):
@@ -89,7 +97,7 @@ class SpanPlaceholders:
         return value
 
     def _unmask_key(self, masked: str) -> str:
-        """A key has to be a `str`, so its spans are read back in."""
+        """Unmask an object's key. A key has to be a `str`, so its spans are read back into memory."""
         key = self.unmask(masked)
         if isinstance(key, str):
             return key

@@ -1,4 +1,11 @@
-"""The `tools` of a listing, of which a long one is parsed only where a layer has something to change."""
+"""Reads and edits the `tools` of a listing (a `tools/list` result), whether or not they have been parsed.
+
+In a long listing, `tools` is an `UnparsedTools`, and a tool is parsed only if a layer may change it. The functions
+here take either form, and never mutate a listing. A layer picks the tools that it may change in two cheap ways:
+
+- by the tool's *head*, which is the tool without its parameters' schemas;
+- by *signs*, which are lower-case words to search for in the tool's JSON source.
+"""
 
 import bisect
 import itertools
@@ -16,9 +23,9 @@ if TYPE_CHECKING:
 # Returns the tool as it is to be listed, or None to leave it out.
 Change = Callable[[JsonObject], JsonObject | None]
 
-# So many tools fit in the processor's cache, and hold up no other thread for long.
+# Tools are handled this many at a time. A batch fits in the processor's cache, and holds up no other thread for long.
 _BATCH = 200
-# An escape that could spell a letter of a sign.
+# An escape that starts like this could hide a letter of a sign, so a tool that contains one counts as a match.
 _ASCII_ESCAPE = "\\u00"
 
 
@@ -31,7 +38,7 @@ class _Annotations(TypedDict, total=False):
 
 
 class _AnyObject(TypedDict):
-    pass
+    """Accepts any JSON object. It declares no keys, so msgspec skips the contents."""
 
 
 class _InputSchema(TypedDict, total=False):
@@ -55,7 +62,7 @@ class _Head(TypedDict, total=False):
 
 
 class _Index:
-    """A listing as it came."""
+    """The JSON source and the head of each tool in a listing, as it arrived. A tool's number is its position."""
 
     def __init__(self, source: "Raw") -> None:
         import msgspec  # Most bridges never see a listing this long.
@@ -64,7 +71,7 @@ class _Index:
         self.heads: list[Any] = msgspec.json.decode(source, type=list[_Head])
 
     def mentioning(self, signs: Sequence[str]) -> Iterator[int]:
-        """The numbers of the tools that have one of these lower-case words anywhere, in any case."""
+        """Yield the number of each tool whose source may contain one of `signs`, in any case. Numbers can repeat."""
         for first in range(0, len(self.sources), _BATCH):
             batch = self.sources[first : first + _BATCH]
             text = b"".join(batch).lower()
@@ -79,15 +86,17 @@ class _Index:
 
 
 class UnparsedTools(Verbatim):
+    """A list of tools that is kept as JSON source, with the edits made so far. Each edit returns a new object."""
+
     def __init__(self, index: _Index, changed: dict[int, JsonObject | None], added: list[JsonObject]) -> None:
         self._index = index
-        # By each tool's number in the index.
+        # The replacement for each changed tool, by its number in the index. None means that the tool is removed.
         self._changed = changed
         self._added = added
 
     @classmethod
     def of(cls, source: "Raw") -> Self:
-        """Raises `msgspec.DecodeError` unless it is a list of objects."""
+        """Index the source of a tool list. Raise `msgspec.DecodeError` unless every tool fits `_Head`."""
         return cls(_Index(source), {}, [])
 
     def pieces(self) -> Iterator[bytes]:
@@ -103,6 +112,10 @@ class UnparsedTools(Verbatim):
         yield b"]"
 
     def rewritten(self, change: Change, concerns: Callable[[JsonObject], object], signs: Sequence[str]) -> Self:
+        """Apply `change` to the tools that `concerns` or `signs` pick, and to those already changed or added.
+
+        The index describes a tool only as it arrived, so it cannot rule out one that has been edited since.
+        """
         numbers = set(itertools.compress(itertools.count(), map(concerns, self._index.heads)))
         if signs:
             numbers.update(self._index.mentioning(signs))
@@ -117,6 +130,7 @@ class UnparsedTools(Verbatim):
         return type(self)(self._index, self._changed, self._added + tools)
 
     def named(self) -> Iterator[tuple[Json, "JsonObject | Raw"]]:
+        """Yield the name and the entry of each tool that is still listed. See `named_tools`."""
         for number, (head, source) in enumerate(zip(self._index.heads, self._index.sources, strict=True)):
             tool = self._changed.get(number, source)
             if tool is not None:
@@ -140,7 +154,11 @@ def has_tools(listing: Json) -> bool:
 def rewrite_tools(
     listing: Json, change: Change, *, concerns: Callable[[JsonObject], object] = _no_tool, signs: Sequence[str] = ()
 ) -> Json:
-    """`change` must leave alone any tool that neither `concerns` picks by its head, nor has one of the `signs`."""
+    """Return the listing with `change` applied to its tools.
+
+    In an unparsed listing, `change` may see only the tools whose head `concerns` accepts, or whose source contains
+    one of the `signs`. In a parsed listing it sees them all. So `change` must leave any other tool as it is.
+    """
     if not has_tools(listing):
         return listing
     tools = listing["tools"]
@@ -156,7 +174,7 @@ def with_tool_added(listing: JsonObject, tool: JsonObject) -> JsonObject:
 
 
 def joined_tools(pages: list[JsonObject]) -> Json:
-    """Return the tools of these pages as one list. Only the first may be unparsed."""
+    """Return the tools of these pages as one list. Only the first page may be unparsed."""
     first, later = pages[0]["tools"], [tool for page in pages[1:] for tool in as_list(page.get("tools"))]
     return (
         first.with_added([tool for tool in later if isinstance(tool, dict)])
@@ -166,7 +184,7 @@ def joined_tools(pages: list[JsonObject]) -> Json:
 
 
 def named_tools(listing: Json) -> Iterator[tuple[Json, Json]]:
-    """Each tool's name, and an entry for `parse_tool`."""
+    """Yield each tool's name and its entry, which is a dict or JSON source. `parse_tool` takes either."""
     tools = as_object(listing).get("tools")
     if isinstance(tools, UnparsedTools):
         return tools.named()
@@ -174,11 +192,15 @@ def named_tools(listing: Json) -> Iterator[tuple[Json, Json]]:
 
 
 def apart_from_listing(entry: Json) -> Json:
-    """An unparsed entry is a view, which keeps the whole of its listing in memory."""
+    """Return an entry that can be cached without keeping its whole listing in memory.
+
+    An unparsed entry is a view into the listing's bytes, so it is copied.
+    """
     return entry if isinstance(entry, dict) else bytes(entry)
 
 
 def parse_tool(entry: Json) -> JsonObject:
+    """Return the tool for an entry from `named_tools`, parsing it if need be."""
     if isinstance(entry, dict):
         return entry
     try:

@@ -1,7 +1,7 @@
-"""Parts of a large result that are kept as the bytes that came.
+"""Parts of a large result that are kept as the bytes that arrived, instead of being parsed.
 
-Writing them back costs nothing and changes no digit. `skim` makes them, and only for a request
-that `is_relayed`. msgspec is imported where it is used, since most bridges see no such result.
+Writing them back costs nothing and changes no digit. `skim` makes them, and only for a request that `is_relayed`.
+msgspec is imported where it is used, since most bridges see no such result.
 """
 
 import abc
@@ -11,19 +11,20 @@ from ..common.text import regex
 
 # The most that is worked on in one step, so that no copy is large and other threads get their turn.
 WINDOW_BYTES = 64 * 1024
-# Neither is ever part of an escape or of another character.
+# A string can be cut after a space or a comma, since neither is ever part of an escape or of a multi-byte character.
 _SAFE_CUT = regex(rb"[ ,]")
 
 
 class Verbatim(abc.ABC):
-    """A JSON value that is written as it stands. It is valid UTF-8, and fit to stand on one line."""
+    """A JSON value that `codec.encode` copies to its output as is. It must be valid UTF-8 with no line break."""
 
     @abc.abstractmethod
-    def pieces(self) -> Iterator[bytes | memoryview]: ...
+    def pieces(self) -> Iterator[bytes | memoryview]:
+        """Yield the value's JSON source, in order."""
 
 
 class Unparsed(Verbatim):
-    """A string or an object."""
+    """The JSON source of one string or object, as a view into the message that it came in."""
 
     def __init__(self, source: memoryview) -> None:
         self.source = source
@@ -38,7 +39,7 @@ def slices_of(source: bytes | memoryview, size: int) -> Iterator[bytes]:
 
 
 def pieces_of_string(source: bytes | memoryview) -> Iterator[str]:
-    """The text of a JSON string that `skim` has checked."""
+    """Decode a JSON string that `skim` has validated, and yield its text about `WINDOW_BYTES` at a time."""
     import msgspec
 
     start, end = 1, len(source) - 1
