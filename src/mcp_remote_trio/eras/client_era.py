@@ -39,6 +39,11 @@ from .url_elicitation import with_links_in_message
 
 
 class ClientEra(PeerProxy):
+    """The layer that hides the client's era from the layers below.
+
+    It fills in each request's `client`, `client_capabilities` and `arrived_at` before any other layer sees them.
+    """
+
     def __init__(self, inner: Peer, gateway: EraRouter, env: Environment, supervisor: Supervisor) -> None:
         super().__init__(inner)
         self._gateway = gateway
@@ -50,6 +55,7 @@ class ClientEra(PeerProxy):
         self._identify(None)
 
     def _identify(self, client_info: Json) -> None:
+        """Record which client this is, and look up its timeouts and its limit on the size of a result."""
         env, self._client_info = self._env, client_info
         self.limits = limits_of(client_info, env.client_start_seconds, env.client_call_seconds, env.max_result_bytes)
 
@@ -69,12 +75,13 @@ class ClientEra(PeerProxy):
             raise with_advice(request, error) from None
 
     async def notify(self, note: Notification) -> None:
-        """A cancellation is taken without waiting."""
+        """Pass a notification on. A cancellation first ends the open call that it names, without any wait."""
         if note.method == CANCELLED:
             self._open_calls.cancel(note)
         await self._inner.notify(note)
 
     async def _call_for_stateless_client(self, request: Request, caller: Caller) -> Json:
+        """Send a request on, through `OpenCalls` if the client can be asked questions during it."""
         self._open_calls.note_id_in_use(request.id)
         request.client_capabilities = as_object(request.meta.get(CAPABILITIES_KEY))
         if request.meta.get(CLIENT_INFO_KEY, self._client_info) != self._client_info:
@@ -88,12 +95,14 @@ class ClientEra(PeerProxy):
         return for_stateless_client(request, result)
 
     async def _send_round(self, request: Request, caller: Caller) -> Json:
+        """Send one request down. A failure reports the outcome of the whole call, and not only of this round."""
         try:
             return await self._inner.call(request, caller)
         except BridgeError as error:
             raise error.with_outcome(outcome_of_call(request, error.outcome)) from error
 
     async def _call_for_handshake_client(self, request: Request, caller: Caller) -> Json:
+        """Send a request on. If the gateway is stateless, finish its rounds and convert the result for the client."""
         if request.method == INITIALIZE:
             self._capabilities = as_object(request.param("capabilities"))
             self._version = agreed_version(request)
@@ -108,7 +117,10 @@ class ClientEra(PeerProxy):
 
 
 class _NotAskable(CallerProxy):
-    """A stateless client takes no requests, only the rounds of some of its own."""
+    """The caller for a stateless request that cannot carry questions. It answers a ping, and refuses the rest.
+
+    A stateless client accepts no requests. It can be asked only through the results of some of its own.
+    """
 
     async def ask(self, request: Request) -> Json:
         if request.method == PING:

@@ -1,4 +1,4 @@
-"""What a gateway's answer says about its era (2026-07-28, "Versioning and Compatibility"). No I/O."""
+"""Infers a gateway's era from its results and errors (2026-07-28, "Versioning and Compatibility"). No I/O."""
 
 from ..errors import (
     HEADER_MISMATCH,
@@ -21,26 +21,33 @@ _SERVER_ERRORS = range(-32019, -31999)
 
 
 def supported_versions(error: BridgeError) -> list[Json]:
+    """Return the versions that an "unsupported protocol version" error offers. Any other error offers none."""
     if isinstance(error, RpcError) and error.code == UNSUPPORTED_VERSION:
         return as_list(object_at(error.error, "data").get("supported"))
     return []
 
 
 def names_stateless_version(error: BridgeError) -> bool:
+    """Return True if the error rejects our protocol version, and offers a stateless one."""
     return any(map(is_stateless, supported_versions(error)))
 
 
 def proves_stateless(error: BridgeError) -> bool:
-    """Whether it is an error that only a stateless gateway gives."""
+    """Return True if only a stateless gateway gives this error."""
     return error.code in (HEADER_MISMATCH, MISSING_CAPABILITY) or names_stateless_version(error)
 
 
 def offers_stateless(discover_result: Json) -> bool:
+    """Return True if a `server/discover` result lists a stateless version."""
     return any(map(is_stateless, as_list(as_object(discover_result).get("supportedVersions"))))
 
 
 def may_mean_wrong_era(error: BridgeError) -> bool:
-    """Any 4xx may, apart from those about credentials and throttling. A firewall says 403 to an unknown method."""
+    """Return True if the gateway may have refused the request because it speaks the other era.
+
+    Any 4xx may mean that, apart from those about credentials and throttling. Even 403 counts, since a firewall
+    gives it to an unknown method.
+    """
     if isinstance(error, SignInRequired):
         return False
     if error.status is not None and 400 <= error.status < 500:
@@ -49,7 +56,10 @@ def may_mean_wrong_era(error: BridgeError) -> bool:
 
 
 def refuses_discovery(error: BridgeError) -> bool:
-    """For `server/discover`, on which an older server may also crash or hang up."""
+    """Return True if this failure of `server/discover` suggests a handshake gateway.
+
+    This is wider than `may_mean_wrong_era`, since an older server may also crash or hang up on that method.
+    """
     if may_mean_wrong_era(error) or isinstance(error, RpcError):
         return True
     return error.is_transient and error.status != 429 and not isinstance(error, NotDelivered)

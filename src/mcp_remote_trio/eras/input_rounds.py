@@ -28,19 +28,22 @@ MAX_ROUNDS = 32
 
 
 class InputRounds(PeerProxy):
-    """For the bridge's own calls, which need a final result whatever the client's era."""
+    """A layer that returns only final results. The bridge's own calls need that, whatever the client's era."""
 
     async def call(self, request: Request, caller: Caller) -> Json:
         return await finish_rounds(self._inner, request, caller, await self._inner.call(request, caller))
 
 
 async def finish_rounds(peer: Peer, request: Request, caller: Caller, result: Json) -> Json:
-    """Takes the first result of `request`, and returns its last."""
+    """Given the first `result` of `request`, retry until the gateway needs no more input. Return the last result.
+
+    Each round puts the gateway's questions to `caller`. A round with no questions is a poll, so it backs off first.
+    """
     if result_type(result) != INPUT_REQUIRED:
         return result
     questions = _Questions(request, caller)
     pause = Backoff(first=0.1, cap=5)
-    # The call has begun, so it must never be made again from the top.
+    # The tool has started, so no failure from here on may let a layer resend the original request.
     with failures_mean(Outcome.MAY_HAVE_RUN):
         for _ in range(MAX_ROUNDS):
             retry = {}
@@ -58,6 +61,8 @@ async def finish_rounds(peer: Peer, request: Request, caller: Caller, result: Js
 
 
 class _Questions:
+    """Puts the `inputRequests` of one call to the client, and remembers which links the user has accepted."""
+
     def __init__(self, call: Request, caller: Caller) -> None:
         self._call = call
         self._caller = caller
@@ -67,11 +72,15 @@ class _Questions:
         return {key: await self._ask(as_object(question)) for key, question in input_requests.items()}
 
     async def report_links_complete(self) -> None:
-        """A 2025-11-25 client may be showing "waiting" for each link until it hears this."""
+        """Send `notifications/elicitation/complete` for each accepted link.
+
+        A 2025-11-25 client may be showing "waiting" for each link until it gets this notification.
+        """
         for elicitation_id in self._accepted_links:
             await self._caller.notify(Notification(ELICITATION_COMPLETE, {"elicitationId": elicitation_id}))
 
     async def _ask(self, input_request: JsonObject) -> Json:
+        """Ask one question and return the answer. Raise `BridgeError` if the client lacks the capability."""
         question = Request(as_text(input_request.get("method")), input_request.get("params"), files=self._call.files)
         if CAPABILITY_FOR.get(question.method) not in self._call.client_capabilities:
             error = BridgeError(f"The gateway needs {excerpt(question.method)}, which this client does not offer.")

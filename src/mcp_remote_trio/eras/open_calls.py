@@ -1,8 +1,11 @@
 """Puts questions to a stateless client, as `input_required` results.
 
-Whoever asks, a handshake gateway or one of our layers, keeps the call open meanwhile. But the
-client's request ends with the question. So the call runs on in a task of its own, and the
-client's retry finds it again by `requestState`. A stateless gateway's own rounds pass through.
+The asker, a handshake gateway or one of our layers, keeps the call open while it waits for the answer. But the
+client's request ends when the question is returned as its result. So the call runs on in a task of its own, as an
+*open call*, and the client's retry finds it again by `requestState`.
+
+An open call is cancelled if the client does not retry within `ANSWER_SECONDS`. A stateless gateway's own rounds
+pass through unchanged.
 """
 
 import math
@@ -35,14 +38,18 @@ from ..protocol.outcomes import advice_for
 from ..protocol.versions import INPUT_REQUIRED, STATELESS
 from .shapes import CAPABILITY_FOR
 
+# How long an open call waits for the client to retry with its answers.
 ANSWER_SECONDS = 600
-# It tells our states from the gateway's.
+# The prefix tells a `requestState` of ours from one of the gateway's.
 _STATE_PREFIX = "mcp-remote-trio:"
 _UNANSWERED = "The client did not answer."
 
 
 class WrongCall(BridgeError):
-    """The call that was given a question could not put it to the client, or finished without the answer."""
+    """The call that was given a question could not put it to the client, or finished without the answer.
+
+    `to_handshake.SessionListener` has to guess which call a question belongs to, and tries another on this error.
+    """
 
     def __init__(self) -> None:
         super().__init__(_UNANSWERED)
@@ -53,22 +60,28 @@ def cannot_ask_now() -> RpcError:
 
 
 def is_for_an_open_call(request: Request) -> bool:
+    """Return True if the request is a retry whose `requestState` was issued by us, and not by the gateway."""
     return as_text(request.param("requestState")).startswith(_STATE_PREFIX)
 
 
 @attrs.frozen
 class _Question:
+    """A question for the client, and the promise of its answer."""
+
     request: Request
     answer: Promise[Json]
 
     def as_input_request(self) -> JsonObject:
-        # 2026-07-28 has dropped `elicitationId`, but it stays, since Codex refuses a link without one.
+        # 2026-07-28 has dropped `elicitationId`, but we pass it on, since Codex refuses a link without one.
         params = without(as_object(self.request.params), "task")
         return {"method": self.request.method, "params": params}
 
 
 class _OpenCall:
-    """The caller that the layers below see. It is in a round while one of the client's requests waits on it."""
+    """One call that may span several of the client's requests. The layers below see it as their `Caller`.
+
+    `round` is the client's request that is waiting on the call. It is None between a question and the retry.
+    """
 
     def __init__(self, first: Request, client: Caller) -> None:
         self.state = _STATE_PREFIX + os.urandom(16).hex()
@@ -84,6 +97,7 @@ class _OpenCall:
         self._client = client
 
     async def ask(self, request: Request) -> Json:
+        """Queue a question for the next `input_required` result, and wait for the retry that answers it."""
         if request.method == PING:
             return {}
         if self.scope.cancel_called:
@@ -103,7 +117,7 @@ class _OpenCall:
         return answer
 
     async def notify(self, note: Notification) -> None:
-        """Progress must carry the token of the request that is open now, if one is."""
+        """Pass a notification to the client. Progress gets the current round's token, or is dropped if it has none."""
         if note.method == PROGRESS and note.param("progressToken") == self.request.progress_token:
             if self.round is None or self.round.progress_token is None:
                 return
@@ -111,6 +125,7 @@ class _OpenCall:
         await self._client.notify(note)
 
     def begin_round(self, retry: Request) -> None:
+        """Attach the client's retry to this call: stop the timeout, and deliver the answers that it brings."""
         self.round = retry
         self.latest_id = retry.id
         self.scope.deadline = math.inf
@@ -120,18 +135,22 @@ class _OpenCall:
                 self.questions.pop(key).answer.resolve(answer)
 
     async def wait_for_news(self) -> None:
+        """Wait until the call has a question for the client, or has finished."""
         while not self.questions and not self.outcome.settled.is_set():
             self.has_news = trio.Event()
             await self.has_news.wait()
 
 
 class OpenCalls:
+    """The open calls of a stateless client, by `requestState`."""
+
     def __init__(self, send: Callable[[Request, Caller], Awaitable[Json]], supervisor: Supervisor) -> None:
         self._send = send
         self._supervisor = supervisor
         self._by_state: dict[str, _OpenCall] = {}
 
     async def call(self, request: Request, client: Caller) -> Json:
+        """Start or resume a call. Return its result, or an `input_required` result if a question comes first."""
         call = self._resume(request) if is_for_an_open_call(request) else self._start(request, client)
         try:
             await call.wait_for_news()
@@ -150,7 +169,11 @@ class OpenCalls:
         return {"resultType": INPUT_REQUIRED, "inputRequests": questions, "requestState": call.state}
 
     def cancel(self, notice: Notification) -> None:
-        """A cancellation may cross the question on its way to the client, which then never answers."""
+        """End the open call whose latest request the client has cancelled.
+
+        A cancellation may cross a question on its way to the client. That request has then already ended here, and
+        the client will never answer.
+        """
         cancelled_id = id_of(notice.params, "requestId")
         for call in list(self._by_state.values()):
             if cancelled_id is not None and call.latest_id == cancelled_id:
@@ -158,7 +181,10 @@ class OpenCalls:
                 self._end(call)
 
     def note_id_in_use(self, request_id: MessageId | None) -> None:
-        """A client may use an id again once it has the reply. From then on the id names the new request."""
+        """Unlink `request_id` from any open call, so that cancelling the new request does not end the old call.
+
+        A client may reuse an id once it has the reply.
+        """
         for call in self._by_state.values():
             if call.latest_id == request_id:
                 call.latest_id = None
@@ -182,7 +208,8 @@ class OpenCalls:
         call.scope.cancel()
 
     async def _run(self, call: _OpenCall) -> None:
-        # After a cancellation the person may have seen the question, and must not be asked it again.
+        """Run a call in the background. When it ends, release its files and fail its unanswered questions."""
+        # A cancelled call must not give `WrongCall`, which would repeat a question that the person may have seen.
         unanswered = BridgeError(_UNANSWERED)
         try:
             with call.scope:

@@ -64,6 +64,11 @@ class _Handshake:
 
 
 class EraRouter:
+    """The `Peer` just above the transport. It detects the gateway's era, and owns the session or adapter.
+
+    `_route` serves a handshake client, and `_adapter` serves a stateless client of a handshake gateway.
+    """
+
     def __init__(self, transport: Transport, supervisor: Supervisor) -> None:
         self.era: Era | None = None
         self._transport = transport
@@ -116,6 +121,7 @@ class EraRouter:
     # A client that opens with `initialize`.
 
     async def _initialize(self, handshake: _Handshake) -> Json:
+        """Close any earlier session or adapter, open a new route, and return the result for `initialize`."""
         self._handshake = handshake
         self._close_route()
         await self._detection.wait_until_idle()
@@ -123,6 +129,7 @@ class EraRouter:
         return (await self._open_route(handshake)).opening_result
 
     async def _call_for_handshake_client(self, request: Request, caller: Caller) -> Json:
+        """Send a request on the route. If the gateway has become stateless, reopen the route and retry if safe."""
         peer = self._route.value if self._route else await self._handshake_peer()
         try:
             return await peer.call(request, caller)
@@ -135,14 +142,16 @@ class EraRouter:
         return await (await self._handshake_peer()).call(request, caller)
 
     async def _handshake_peer(self) -> Peer:
+        """Return the route, opening it first if it is not open. Before any `initialize`, return the transport."""
         if self._route is not None:
             return self._route.value
         return self._transport if self._handshake is None else await self._late_opening.run(self._handshake)
 
     async def _open_route(self, handshake: _Handshake) -> Session | ToStateless:
+        """Open a route for the client's handshake, make it the current one, and record the gateway's era."""
         route = await self._open_in_either_era(handshake)
         try:
-            if handshake.initialized is not None:  # The client was answered long ago, and has finished its half.
+            if handshake.initialized is not None:  # The client sent this before the route was open.
                 # If this fails, `Session` marks itself lost and repeats the handshake on the next request.
                 with contextlib.suppress(BridgeError):
                     await route.value.notify(handshake.initialized)
@@ -155,13 +164,18 @@ class EraRouter:
         return route.value
 
     async def _open_in_either_era(self, handshake: _Handshake) -> Running[Session] | Running[ToStateless]:
+        """Try `initialize`, and fall back to `server/discover` if the refusal may be about the era.
+
+        If both fail, raise the first error, unless that proves the gateway stateless or the second asks for a
+        sign-in.
+        """
         opening = self._transport, handshake.initialize, handshake.client
         try:
             session = await self._supervisor.enter(open_session(*opening))
             version = as_object(session.value.opening_result).get("protocolVersion")
             if not (isinstance(version, str) and is_stateless(version)):
                 return session
-            # The gateway answered the handshake, but with a revision that has none.
+            # The gateway answered `initialize`, but named a revision that has no handshake.
             session.stop()
             raise unsupported_version(version, handshake.initialize.param("protocolVersion"))
         except BridgeError as error:
@@ -183,8 +197,9 @@ class EraRouter:
     # A client that sends no `initialize`.
 
     async def _call_for_stateless_client(self, request: Request, caller: Caller) -> Json:
+        """Send a stateless request. If the answer shows a handshake gateway, open the adapter and retry through it."""
         if self._adapter is not None:
-            return await self._call_through(self._adapter, request, caller)
+            return await self._call_through_adapter(self._adapter, request, caller)
         if self.era is Era.STATELESS:
             return await self._transport.call(with_bridge_capabilities(request), caller)
         handshake_before = self._handshake
@@ -203,7 +218,8 @@ class EraRouter:
             self.era = self.era or Era.STATELESS
         return result
 
-    async def _call_through(self, adapter: Running[ToHandshake], request: Request, caller: Caller) -> Json:
+    async def _call_through_adapter(self, adapter: Running[ToHandshake], request: Request, caller: Caller) -> Json:
+        """Send a request through the adapter. If the gateway has become stateless, retry directly if that is safe."""
         try:
             return await adapter.value.call(request, caller)
         except BridgeError as error:
@@ -217,11 +233,11 @@ class EraRouter:
         return await self._transport.call(with_bridge_capabilities(request), caller)
 
     async def _was_refused_for_era(self, request: Request, caller: Caller, error: BridgeError) -> bool:
-        """Return True if the gateway wants a handshake. The adapter is then open, and may send the request again."""
+        """Return True if the gateway wants a handshake, and the request is safe to resend. The adapter is then open."""
         is_suspect = refuses_discovery(error) if request.method == DISCOVER else may_mean_wrong_era(error)
         if not is_suspect or proves_stateless(error):
             return False
-        # The probe goes before the handshake, which on a pipe would change its answer.
+        # Probe first: on legacy SSE or WebSocket, a handshake on the same connection would change the probe's answer.
         probe = functools.partial(self._transport.call, own_request(LIST_TOOLS, {}, request), caller)
         is_safe_to_resend = may_resend(request, error) or await probe_refusal(error, probe) is Outcome.NOT_RUN
         try:
@@ -236,7 +252,7 @@ class EraRouter:
         """Find out whether a stateless request failed for the gateway's era, and if so open the adapter."""
         if self._adapter is not None or self.era is Era.STATELESS:
             return
-        with OpenFiles().share(failed.files):  # That request may be cancelled while others still wait.
+        with OpenFiles().share(failed.files):  # `failed` may be cancelled while other requests still wait.
             if failed.method != DISCOVER:
                 with contextlib.suppress(RpcError, HttpError):
                     if offers_stateless(await self._transport.call(own_request(DISCOVER, {}, failed), caller)):
@@ -246,7 +262,11 @@ class EraRouter:
             self.era = Era.HANDSHAKE
 
     async def _discover_capabilities(self, cause: Request, caller: Caller) -> None:
-        """Send `server/discover`. A refusal is left for `cause` to meet itself, since only then is the era in doubt."""
+        """Send `server/discover`, and cache the gateway's capabilities. A transient failure caches nothing.
+
+        A refusal counts as no capabilities, and starts no era detection. The era is in doubt only if `cause`, the
+        request that needs the capabilities, is refused too.
+        """
         try:
             with OpenFiles().share(cause.files):
                 result = await self._transport.call(own_request(DISCOVER, {}, cause), caller)

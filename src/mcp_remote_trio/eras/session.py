@@ -1,4 +1,8 @@
-"""A session with a handshake-era gateway, which is made again when the gateway loses it."""
+"""A session with a handshake-era gateway, which is renewed when the gateway loses it.
+
+A renewal replays the handshake, the log level and the resource subscriptions, so the client need not repeat them.
+Concurrent requests share one renewal. A request that met the lost session is retried once, if `may_resend` allows.
+"""
 
 import contextlib
 import functools
@@ -41,10 +45,13 @@ HANDSHAKE_SECONDS = 60
 # The TypeScript SDK puts a question with no related request on the notification stream, and drops
 # it if that is not open. So the first tool call waits this long for it.
 _STREAM_WAIT_SECONDS = 0.5
+# The timeout for replaying one subscription or log level in a new session.
 _REPEAT_SECONDS = 5
 
 
 class Session:
+    """Sends messages in a session, and keeps the gateway's notification stream open. Use `open_session`."""
+
     def __init__(self, transport: Transport, supervisor: Supervisor, initialize: Request, client: Caller) -> None:
         # The gateway's answer to the latest `initialize`.
         self.opening_result: Json = None
@@ -71,6 +78,7 @@ class Session:
         self.opening_result = await self._transport.call(self._initialize, self._client)
 
     async def call(self, request: Request, caller: Caller) -> Json:
+        """Send a request. If the session was lost, renew it and retry once, provided that a resend is safe."""
         if request.method == CALL_TOOL and not self._is_listening.is_set():
             with trio.move_on_after(_STREAM_WAIT_SECONDS):
                 await self._is_listening.wait()
@@ -98,6 +106,7 @@ class Session:
             await self._in_session(send)
 
     def _remember(self, request: Request) -> None:
+        """Record a change of log level or subscription, to replay in a new session."""
         uri = as_text(request.param("uri"))
         if request.method == UNSUBSCRIBE:
             self._lasting_requests.pop((SUBSCRIBE, uri), None)
@@ -105,6 +114,7 @@ class Session:
             self._lasting_requests[request.method, uri] = request
 
     async def _finish_handshake(self, initialized: Notification) -> None:
+        """Send the client's `notifications/initialized`, keep it for renewals, and start the listener."""
         try:
             await self._in_session(functools.partial(self._transport.notify, initialized))
         except BridgeError as error:
@@ -118,6 +128,7 @@ class Session:
             self._restart_listener()
 
     async def _in_session(self, send: Callable[[], Awaitable[T]]) -> T:
+        """Run `send`, after renewing the session if it is lost. Mark it lost if `send` raises `SessionLost`."""
         if self._is_lost:
             await self._renewal.run()
         generation = self._generation
@@ -129,6 +140,7 @@ class Session:
             raise
 
     async def _renew(self) -> None:
+        """Start a new session, and replay the handshake, the log level and the subscriptions in it."""
         log.info("The gateway has lost the session. Starting a new one.")
         await self.initialize()
         if self._initialized is not None:
@@ -143,13 +155,17 @@ class Session:
         self._is_lost = False
         if self._initialized is not None:
             self._restart_listener()
-            # Without this test, a gateway that loses every session would have the client list for ever.
+            # Announce only if a request has succeeded since the last announcement. Otherwise a gateway that loses
+            # every session would make the client fetch its lists in an endless loop.
             if self._has_worked_since_announcing:
                 self._has_worked_since_announcing = False
                 self._supervisor.start_soon(self._announce_changed_lists)
 
     async def _repeat(self, request: Request) -> None:
-        """Calls are waiting for the new session, and must not fail for a subscription or a log level."""
+        """Replay a subscription or a log level in the new session, and only log a failure or a timeout.
+
+        Calls are waiting for the new session, and must not fail because of this request.
+        """
         reason = f"No answer came in {_REPEAT_SECONDS} s."
         with trio.move_on_after(_REPEAT_SECONDS):
             try:
@@ -160,7 +176,10 @@ class Session:
         log.warning("%s could not be repeated in the new session: %s", request.method, reason)
 
     async def _announce_changed_lists(self) -> None:
-        """A lost session often means a new deployment, and any change in between went unheard."""
+        """Tell the client that each list the gateway offers (tools, prompts, resources) has changed.
+
+        A lost session often means a new deployment, and any notification between the two sessions was missed.
+        """
         for capability, change in LIST_CHANGES.items():
             if capability in object_at(self.opening_result, "capabilities"):
                 await self._client.notify(Notification(change.notification))
@@ -172,7 +191,10 @@ class Session:
         self._supervisor.start_soon(self._listen, self._listener, self._is_listening)
 
     async def _listen(self, scope: trio.CancelScope, is_listening: trio.Event) -> None:
-        """Ends when a renewal, whoever caused it, starts the next listener."""
+        """Listen on the gateway's notification stream, and retry with backoff after a failure.
+
+        Any renewal, even one that this task causes, cancels `scope` and starts the next listener.
+        """
         listen = functools.partial(self._transport.listen, self._client, is_listening.set)
         with scope:
             while True:
@@ -186,15 +208,18 @@ class Session:
 
 
 def _was_interrupted(error: BridgeError) -> bool:
-    """As against a gateway that only dislikes the notification, which does the session no harm."""
+    """Return True if this failure of `notifications/initialized` leaves the handshake unfinished.
+
+    Any other error means that the gateway only dislikes the notification, which does the session no harm.
+    """
     return error.is_transient or isinstance(error, AuthError | SessionLost)
 
 
 @contextlib.asynccontextmanager
 async def open_session(transport: Transport, initialize: Request, client: Caller) -> AsyncIterator[Session]:
-    """Sends `initialize`. The handshake's second half is the client's to send."""
+    """Send `initialize`, and yield the session. The caller must then send `notifications/initialized` through it."""
     initialize = attrs.evolve(initialize, files=NO_OWNER)
-    if initialize.bridge_capabilities:  # In this era they can be declared only once.
+    if initialize.bridge_capabilities:  # In this era, capabilities can be declared only in `initialize`.
         declared = as_object(initialize.param("capabilities"))
         initialize = initialize.with_params(capabilities=merge_capabilities(declared, initialize.bridge_capabilities))
     async with open_supervisor() as supervisor:

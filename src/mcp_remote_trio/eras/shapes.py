@@ -1,4 +1,4 @@
-"""Where the revisions give the same thing a different shape. No I/O."""
+"""Converts results, questions and capabilities where MCP revisions give the same thing a different shape. No I/O."""
 
 from ..blobs.codec import dumps
 from ..blobs.tool_list import rewrite_tools
@@ -31,14 +31,14 @@ _FIRST_REVISION_WITH = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 
 
 def may_be_asked_in(request: Request) -> bool:
-    """Whether a stateless client can be asked anything during this request."""
+    """Return True if a stateless client can be asked a question during this request."""
     if request.method not in METHODS_WITH_ROUNDS:
         return False
     return any(capability in request.client_capabilities for capability in CAPABILITY_FOR.values())
 
 
 def merge_capabilities(capabilities: Json, added: JsonObject) -> JsonObject:
-    """What the client declares itself stands."""
+    """Return `capabilities` with `added` merged in, at any depth. The client's own scalar values are kept."""
     merged = dict(as_object(capabilities))
     for name, value in added.items():
         if isinstance(value, dict):
@@ -49,7 +49,7 @@ def merge_capabilities(capabilities: Json, added: JsonObject) -> JsonObject:
 
 
 def with_bridge_capabilities(request: Request) -> Request:
-    """For a stateless request, which declares them each time."""
+    """Return a stateless request with the bridge's capabilities added to those that its `_meta` declares."""
     if not request.bridge_capabilities:
         return request
     capabilities = merge_capabilities(request.meta.get(CAPABILITIES_KEY), request.bridge_capabilities)
@@ -67,7 +67,10 @@ def for_stateless_client(request: Request, result: Json) -> Json:
 
 
 def without_task_tools(listing: Json) -> Json:
-    """Tasks are not translated, so a tool that runs only as one cannot be called across eras."""
+    """Return the listing without the tools that run only as tasks, and without the others' `execution` member.
+
+    Tasks are not translated, so a tool that requires one cannot be called across eras.
+    """
     return rewrite_tools(listing, _without_execution, concerns=lambda head: "execution" in head)
 
 
@@ -78,7 +81,7 @@ def _without_execution(tool: JsonObject) -> JsonObject | None:
 
 
 def for_handshake_client(request: Request, result: Json, version: str) -> Json:
-    """A stateless gateway's result, as a client of that revision accepts it."""
+    """Convert a stateless gateway's result to the form that a handshake client of revision `version` accepts."""
     if not isinstance(result, dict):
         return result
     result = without(result, "resultType", "ttlMs", "cacheScope")
@@ -87,7 +90,7 @@ def for_handshake_client(request: Request, result: Json, version: str) -> Json:
     elif request.method == GET_PROMPT and "messages" in result:
         result["messages"] = _messages_for(version, result["messages"])
     elif request.method == CALL_TOOL:
-        # Before 2026-07-28 structured output is always an object. An unparsed one is one.
+        # Before 2026-07-28 structured output is always an object. `skim` leaves it unparsed only if it is an object.
         if not isinstance(result.get("structuredContent", {}), (dict, Unparsed)):
             structured = result.pop("structuredContent")
             result["content"] = result.get("content") or [text_block(dumps(structured))]
@@ -97,7 +100,7 @@ def for_handshake_client(request: Request, result: Json, version: str) -> Json:
 
 
 class OlderClient(CallerProxy):
-    """A handshake client, as asked by a stateless gateway."""
+    """Wraps a handshake client, and converts a stateless gateway's sampling requests to the client's revision."""
 
     def __init__(self, client: Caller, version: str) -> None:
         super().__init__(client)
@@ -112,6 +115,7 @@ class OlderClient(CallerProxy):
 
 
 def _has_other_output(tool: JsonObject) -> bool:
+    """Return True if the tool has an output schema whose type is not "object", as no handshake revision allows."""
     schema = tool.get("outputSchema")
     return schema is not None and as_object(schema).get("type") != "object"
 
@@ -130,6 +134,11 @@ def _messages_for(version: str, messages: Json, allows_resources: bool = True) -
 
 
 def _block_for(version: str, block: Json, allows_resources: bool = True) -> Json:
+    """Return a content block in a form that revision `version` knows.
+
+    Where the revision lacks them, a resource link becomes JSON text, and audio becomes an embedded resource. If
+    resources are not allowed either, audio is replaced by a note.
+    """
     kind = as_text(as_object(block).get("type"))
     if version >= _FIRST_REVISION_WITH.get(kind, ""):
         return block

@@ -1,8 +1,10 @@
-"""Serves a stateless client from a handshake-era gateway, over one session.
+"""Serves a stateless client from a handshake-era gateway, over one session that all its requests share.
 
-A stateless client's `subscriptions/listen` requests, served from a handshake session.
+`ToHandshake` forwards the requests, and answers `server/discover` and `subscriptions/listen` itself.
 
-Finds the stateless request or subscription that a handshake gateway's message may travel on.
+The other direction is harder. The gateway may send a notification or a question at any time, but a stateless client
+accepts one only as part of a request that it has open. `SessionListener` finds that request: a `ClientCall`, or one
+of the `SessionSubscriptions`. With none to carry it, a notification is dropped and a question is refused.
 """
 
 import collections
@@ -69,11 +71,18 @@ _FILTER_FOR = {change.notification: change.filter for change in LIST_CHANGES.val
 # The notifications that a stateless client gets only on a subscription.
 SUBSCRIBED_METHODS = frozenset({_RESOURCE_UPDATED, *_FILTER_FOR})
 
+_LOG_MESSAGE = "notifications/message"
+_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+# Above every level: a request that names none gets no log messages.
+SILENT = len(_LEVELS)
+
 CallSession = Callable[[Request], Awaitable[Json]]
 
 
 @attrs.define(eq=False)
 class _Subscription:
+    """One open `subscriptions/listen` request, and the list changes and resources that it has been granted."""
+
     listen: Request
     client: Caller
     list_filters: JsonObject
@@ -96,10 +105,12 @@ class _Subscription:
 
 
 class SessionSubscriptions:
+    """Serves `subscriptions/listen` requests from a session's notifications and `resources/subscribe`."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._open: list[_Subscription] = []
-        # The session has one subscription to a resource, however many of these want it.
+        # How many subscriptions want each URI. The session itself has only one subscription to each resource.
         self._subscribers = collections.Counter[str]()
 
     async def publish(self, note: Notification) -> None:
@@ -108,7 +119,10 @@ class SessionSubscriptions:
                 await subscription.send(note)
 
     async def serve(self, listen: Request, client: Caller, offered: JsonObject, call: CallSession) -> NoReturn:
-        """Until it is cancelled. `offered` is the gateway's capabilities."""
+        """Serve one `subscriptions/listen` until it is cancelled.
+
+        The client is granted as much of what it asks for as `offered`, the gateway's capabilities, allows.
+        """
         asked = as_object(listen.param("notifications"))
         list_filters = {
             change.filter: True
@@ -119,7 +133,7 @@ class SessionSubscriptions:
         try:
             if object_at(offered, "resources").get("subscribe"):
                 for uri in map(as_text, as_list(asked.get("resourceSubscriptions"))):
-                    with contextlib.suppress(RpcError):  # The acknowledgement leaves it out.
+                    with contextlib.suppress(RpcError):  # A refused URI is left out of the acknowledgement.
                         await call(Request(SUBSCRIBE, {"uri": uri}))
                         subscription.resources.append(uri)
                         self._subscribers[uri] += 1
@@ -133,24 +147,22 @@ class SessionSubscriptions:
             self._supervisor.start_soon(self._unsubscribe, subscription.resources, call)
 
     async def _unsubscribe(self, uris: list[str], call: CallSession) -> None:
+        """Unsubscribe the session from each of `uris` that no other subscription still wants."""
         for uri in uris:
             if not self._subscribers[uri]:
                 with contextlib.suppress(BridgeError):
                     await call(Request(UNSUBSCRIBE, {"uri": uri}))
 
 
-_LOG_MESSAGE = "notifications/message"
-_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
-# Above every level: a request that names none gets no log messages.
-SILENT = len(_LEVELS)
-
-
 def severity_of(level: Json) -> int:
+    """Return a log level's rank, from 0 for "debug" upward. A missing or unknown level is `SILENT`."""
     return _LEVELS.index(level) if level in _LEVELS else SILENT
 
 
 @attrs.define(eq=False)
 class ClientCall:
+    """A client's request that is in flight, and so can carry the gateway's questions and notifications."""
+
     request: Request
     caller: Caller
     open_questions: int = 0
@@ -163,6 +175,7 @@ class ClientCall:
             self.open_questions -= 1
 
     def wants(self, note: Notification) -> bool:
+        """Return False for a log message below this request's level, and for another request's progress."""
         if note.method == _LOG_MESSAGE:
             severity = min(severity_of(note.param("level")), SILENT - 1)
             return severity >= severity_of(self.request.meta.get(LOG_LEVEL_KEY))
@@ -173,19 +186,22 @@ class ClientCall:
 
 @attrs.frozen
 class SessionListener:
+    """The `Caller` that the session sees. It routes each message from the gateway to a call or a subscription."""
+
     subscriptions: SessionSubscriptions
     url_elicitations: UrlElicitations
     # The calls that a message may belong to, oldest first. On legacy SSE and WebSocket, that is all of them.
     calls: list[ClientCall]
 
     async def ask(self, request: Request) -> Json:
+        """Put the gateway's question to the client through the likeliest call. If that call ends, try the next."""
         if request.method == PING:
             return {}
         askable = [call for call in reversed(self.calls) if may_be_asked_in(call.request)]
         # The newest call that is not yet waiting for an answer is the likeliest source.
         askable.sort(key=lambda call: call.open_questions > 0)
         for call in askable:
-            # That is a guess, and the end of the wrong call must not cost the right one its answer.
+            # The choice is a guess. If an unrelated call ends first, the call that asked must still get its answer.
             with contextlib.suppress(WrongCall):
                 if call in self.calls:
                     return await call.ask(request)
@@ -205,6 +221,8 @@ class SessionListener:
 
 
 class ToHandshake:
+    """The adapter that makes a handshake session look like a stateless gateway. Use `open_to_handshake`."""
+
     def __init__(self, session: Session, listener: SessionListener) -> None:
         self._session = session
         self._listener = listener
@@ -214,7 +232,7 @@ class ToHandshake:
         if stateless_version(request) != STATELESS:
             raise unsupported_version(STATELESS, stateless_version(request))
         if request.method == LISTEN:
-            await self._listener.subscriptions.serve(request, caller, self._capabilities, self._call_for_nobody)
+            await self._listener.subscriptions.serve(request, caller, self._capabilities, self._send_own_request)
         if request.method == DISCOVER:
             result = self._discover_result()
         elif may_be_asked_in(request):
@@ -238,6 +256,7 @@ class ToHandshake:
         return object_at(self._server, "capabilities")
 
     def _discover_result(self) -> Json:
+        """Build a `server/discover` result from the gateway's answer to `initialize`."""
         # The eras' task designs differ too much to translate, so neither side is offered them.
         result = {"supportedVersions": [STATELESS], "capabilities": without_tasks(self._capabilities)}
         if "instructions" in self._server:
@@ -249,10 +268,12 @@ class ToHandshake:
             return result
         return result | {"_meta": object_at(result, "_meta") | {SERVER_INFO_KEY: self._server["serverInfo"]}}
 
-    async def _call_for_nobody(self, request: Request) -> Json:
+    async def _send_own_request(self, request: Request) -> Json:
+        """Send a request of the adapter's own, which belongs to none of the client's calls."""
         return await self._session.call(request, self._listener)
 
     async def _forward(self, request: Request, caller: Caller) -> Json:
+        """Send a client's request in the session, without the `_meta` keys that stand in for a handshake."""
         await self._lower_log_level(request.meta.get(LOG_LEVEL_KEY))
         call = ClientCall(request, caller)
         self._listener.calls.append(call)
@@ -260,23 +281,28 @@ class ToHandshake:
             plain = request.with_meta(without(request.meta, *REQUEST_KEYS))
             return await self._session.call(plain, attrs.evolve(self._listener, calls=[call]))
         except RpcError as error:
-            if error.code == RESOURCE_NOT_FOUND and request.method == READ_RESOURCE:  # The code has changed.
+            # The stateless era reports a missing resource with a different error code.
+            if error.code == RESOURCE_NOT_FOUND and request.method == READ_RESOURCE:
                 raise RpcError(error.error | {"code": INVALID_PARAMS}, error.outcome) from None
             raise
         finally:
             self._listener.calls.remove(call)
 
     async def _lower_log_level(self, level: Json) -> None:
-        """The session's level is the most verbose asked for. Each request filters its own."""
+        """Send `logging/setLevel` if `level` is more verbose than the session's current level.
+
+        A session has one level, so it gets the most verbose that any request has asked for. `ClientCall.wants` then
+        filters the messages for each request.
+        """
         if severity_of(level) < self._session_severity and "logging" in self._capabilities:
             with failures_mean(Outcome.NOT_RUN), contextlib.suppress(RpcError):
-                await self._call_for_nobody(Request(SET_LEVEL, {"level": level}))
+                await self._send_own_request(Request(SET_LEVEL, {"level": level}))
             self._session_severity = min(self._session_severity, severity_of(level))
 
 
 @contextlib.asynccontextmanager
 async def open_to_handshake(transport: Transport, first: Request) -> AsyncIterator[ToHandshake]:
-    """The session gets the capabilities of the client's first request."""
+    """Shake hands on the client's behalf, with the capabilities of its `first` request, and yield the adapter."""
     params = {
         "protocolVersion": LATEST_HANDSHAKE,
         "capabilities": without_tasks(first.meta.get(CAPABILITIES_KEY)),
@@ -286,6 +312,7 @@ async def open_to_handshake(transport: Transport, first: Request) -> AsyncIterat
     async with open_supervisor() as supervisor:
         listener = SessionListener(SessionSubscriptions(supervisor), UrlElicitations(), calls=[])
         async with open_session(transport, initialize, listener) as session:
-            with contextlib.suppress(BridgeError):  # The session mends that itself, or the next call says why not.
+            # If this is interrupted, `Session` repeats the handshake on the next request, which reports any failure.
+            with contextlib.suppress(BridgeError):
                 await session.notify(Notification(INITIALIZED))
             yield ToHandshake(session, listener)

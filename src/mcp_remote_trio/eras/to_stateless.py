@@ -1,6 +1,9 @@
-"""Passes a handshake client's requests to a stateless gateway. `client_era` reshapes the results.
+"""Serves a handshake client from a stateless gateway. `client_era` converts the results.
 
-The one `subscriptions/listen` that we keep open to a stateless gateway for a handshake client.
+The gateway keeps no session, so `ToStateless` keeps that state here. It answers `initialize` from
+`server/discover`, and puts the client's capabilities and log level in the `_meta` of every request. A handshake
+client also expects notifications at any time, so `StandingSubscription` keeps one `subscriptions/listen` open for
+it.
 """
 
 import contextlib
@@ -56,12 +59,15 @@ from .shapes import with_bridge_capabilities
 log = logging.getLogger(__name__)
 
 _ACKNOWLEDGE_SECONDS = 10
+_ROOTS_CHANGED = "notifications/roots/list_changed"
 
 # The filter that the gateway agreed to, or None if a later subscription replaced this one first.
 Acknowledgement = Promise[JsonObject | None]
 
 
 class StandingSubscription:
+    """The one `subscriptions/listen` that we keep open to the gateway for a handshake client."""
+
     def __init__(
         self, send: Callable[[Request, Caller], Awaitable[Json]], supervisor: Supervisor, client: Caller
     ) -> None:
@@ -74,12 +80,17 @@ class StandingSubscription:
         self._acknowledgement = Acknowledgement()
 
     def follow_lists(self, capabilities: JsonObject) -> None:
+        """Subscribe to changes in each list for which the gateway's `capabilities` say `listChanged`."""
         for name, change in LIST_CHANGES.items():
             if object_at(capabilities, name).get("listChanged"):
                 self._list_filters[change.filter] = True
         self._replace()
 
     async def add_resource(self, uri: str) -> None:
+        """Subscribe to a resource, and raise `BridgeError` if the gateway declines or the subscription fails.
+
+        If no acknowledgement comes within `_ACKNOWLEDGE_SECONDS`, the subscription is assumed to have worked.
+        """
         self._resources.add(uri)
         self._replace()
         try:
@@ -98,7 +109,7 @@ class StandingSubscription:
         self._replace()
 
     def _replace(self) -> None:
-        """A subscription's filter is fixed, so a change needs a new one."""
+        """Cancel the subscription, and open another if anything is wanted. An open one's filter cannot change."""
         self._scope.cancel()
         self._scope = trio.CancelScope()
         self._acknowledgement.resolve(None)
@@ -111,6 +122,7 @@ class StandingSubscription:
             self._supervisor.start_soon(self._stay_subscribed, listen, self._scope, self._acknowledgement)
 
     async def _stay_subscribed(self, listen: Request, scope: trio.CancelScope, acknowledged: Acknowledgement) -> None:
+        """Send `listen` again, with backoff, whenever it ends. Give up if the gateway does not know the method."""
         backoff = Backoff()
         with scope:
             while True:
@@ -126,7 +138,10 @@ class StandingSubscription:
 
 
 class _Subscriber(CallerProxy):
-    """Keeps what is about the subscription itself from the client, which knows of none."""
+    """Passes a subscription's notifications to a handshake client, which does not know of the subscription.
+
+    So the acknowledgement, a cancellation and the subscription's id are all kept from the client.
+    """
 
     def __init__(self, client: Caller, acknowledgement: Acknowledgement) -> None:
         super().__init__(client)
@@ -139,10 +154,9 @@ class _Subscriber(CallerProxy):
             await self._caller.notify(note.with_meta(without(note.meta, SUBSCRIPTION_KEY)))
 
 
-_ROOTS_CHANGED = "notifications/roots/list_changed"
-
-
 class ToStateless:
+    """The adapter that makes a stateless gateway look like a handshake session. Use `open_to_stateless`."""
+
     def __init__(self, gateway: Peer, supervisor: Supervisor, initialize: Request, client: Caller) -> None:
         # What we answer the client's `initialize` with.
         self.opening_result: JsonObject = {}
@@ -151,6 +165,7 @@ class ToStateless:
         self._subscription = StandingSubscription(self._send, supervisor, client)
 
     async def discover(self, initialize: Request, client: Caller) -> None:
+        """Send `server/discover`, and build `opening_result` from the answer."""
         probe = attrs.evolve(Request(DISCOVER), bridge_capabilities=initialize.bridge_capabilities)
         found = as_object(await self._send(probe, client))
         if STATELESS not in as_list(found.get("supportedVersions")):
@@ -165,6 +180,7 @@ class ToStateless:
             self.opening_result["instructions"] = found["instructions"]
 
     async def call(self, request: Request, caller: Caller) -> Json:
+        """Forward a request, or handle it here if it is a ping, a log level or a change of subscription."""
         if request.method == SET_LEVEL:
             self._meta[LOG_LEVEL_KEY] = request.param("level")
         elif request.method == SUBSCRIBE:
@@ -182,6 +198,7 @@ class ToStateless:
             await self._gateway.notify(note.with_meta(note.meta | self._meta))
 
     async def _send(self, request: Request, caller: Caller) -> Json:
+        """Send a request with the stateless `_meta`. Retry once if the gateway rejects our version yet lists it."""
         request = with_bridge_capabilities(request.with_meta(request.meta | self._meta))
         try:
             return await self._gateway.call(request, caller)
@@ -193,8 +210,9 @@ class ToStateless:
 
 
 def _meta_from(initialize: Request) -> JsonObject:
+    """Return the `_meta` that says, in each stateless request, what the client said once in `initialize`."""
     capabilities = without_tasks(initialize.param("capabilities"))
-    if "roots" in capabilities:  # There is no longer anyone to tell of a change.
+    if "roots" in capabilities:  # A stateless gateway cannot be notified that the roots have changed.
         capabilities["roots"] = without(as_object(capabilities["roots"]), "listChanged")
     meta = {VERSION_KEY: STATELESS, CAPABILITIES_KEY: capabilities}
     if initialize.param("clientInfo"):
@@ -204,6 +222,7 @@ def _meta_from(initialize: Request) -> JsonObject:
 
 @contextlib.asynccontextmanager
 async def open_to_stateless(gateway: Peer, initialize: Request, client: Caller) -> AsyncIterator[ToStateless]:
+    """Discover the gateway in place of the client's `initialize`, and yield the adapter."""
     async with open_supervisor() as supervisor:
         adapter = ToStateless(gateway, supervisor, initialize, client)
         await adapter.discover(initialize, client)

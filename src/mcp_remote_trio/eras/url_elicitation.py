@@ -1,7 +1,7 @@
-"""Error -32042 of 2025-11-25, which asks for a visit to a link, turned into questions for a stateless client.
+"""Turns error -32042 of 2025-11-25, which asks the user to visit a link, into questions for a stateless client.
 
-An `accept` only means that the person has agreed to open the link. The gateway may say when they
-have finished there, with `notifications/elicitation/complete`, or it may never say.
+An `accept` only means that the person has agreed to open the link. The gateway may say when they have finished
+there, with `notifications/elicitation/complete`, or it may never say. So the call is also retried on a timer.
 """
 
 from collections.abc import Awaitable, Callable
@@ -24,23 +24,30 @@ from ..protocol.messages import (
 from ..protocol.outcomes import may_resend
 from .input_rounds import MAX_ROUNDS
 
-# Without word from the gateway, the call is tried again this often, this many times. Then we ask again.
+# If the gateway reports no completion, retry the call at this interval. After `MAX_POLLS` retries, ask the user again.
 POLL_SECONDS = 4
 MAX_POLLS = 10
 
 
 class UrlElicitations:
+    """Retries the calls that a gateway refuses until the user has visited a link, as to authorize a tool."""
+
     def __init__(self) -> None:
         # For each call that is waiting: the links it waits on, and the event for when none is left.
         self._waiting: dict[trio.Event, set[str]] = {}
 
     def take_completion(self, note: Notification) -> None:
+        """Handle `notifications/elicitation/complete`, and wake each call that has no other link left to wait for."""
         for is_complete, unfinished in self._waiting.items():
             unfinished.discard(str(note.param("elicitationId")))
             if not unfinished:
                 is_complete.set()
 
     async def call(self, request: Request, caller: Caller, send: Callable[[], Awaitable[Json]]) -> Json:
+        """Run `send`. While it fails with links to visit, ask the client to open them, wait, and retry.
+
+        The error is raised as it is if the client cannot open links, the user declines, or a resend is not safe.
+        """
         accepted_urls: list[Json] = []
         polls = 0
         for _ in range(MAX_ROUNDS):
@@ -60,9 +67,9 @@ class UrlElicitations:
         return await send()
 
     async def _wait_for_visits(self, request: Request, caller: Caller, links: list[JsonObject], ask: bool) -> bool:
-        """Returns False if the person declines."""
+        """Offer the links if `ask`, then wait up to `POLL_SECONDS` for completion. Return False if one is declined."""
         is_complete = trio.Event()
-        # From before the question: the person may finish before the client sends its answer.
+        # Register before asking, since the person may finish before the client sends its answer.
         self._waiting[is_complete] = {str(link.get("elicitationId")) for link in links}
         try:
             for link in links if ask else ():
