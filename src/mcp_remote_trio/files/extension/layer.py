@@ -1,11 +1,13 @@
 """The layer that speaks the files extension. To the layers above, its files are ordinary ones.
 
-Going down, it turns each `Attachment` in a call's arguments into a `FileInput`, and sends the bytes that do not
-fit inline. Coming up, it gives the downloads that a result lists as `Offered` files.
+Going down, `FilesExtension` turns each `Attachment` in a call's arguments into a `FileInput`. If a file does not
+fit inline, the gateway answers `upload_required`, and `LogicalCall` uploads the files and retries the request
+("Uploads"). No byte is uploaded until every target has been validated, and the retry is made only once.
 
-A call with files that go out of band: the first request, the transfers, and the retry ("Uploads").
+Coming up, each target that a result lists in its `_meta` becomes an `Offered` download ("Downloads").
 
-Fetches the files that a result lists in its `_meta` ("Downloads").
+If the client speaks the extension itself, it does its own transfers. The bridge then deals only with the targets
+that a client on stdio cannot use ("stdio").
 """
 
 import functools
@@ -64,12 +66,18 @@ from .messages import (
 from .negotiation import EXTENSION, UNDISCOVERED, ExtensionTerms, Negotiation, is_refusal_for_lack_of_it
 
 UPLOAD_REQUIRED = "upload_required"
-_AT_ONCE = 4
+_MAX_CONCURRENT_UPLOADS = 4
+# The most files that are downloaded from one result.
+MAX_TARGETS = 200
+# One result may hold this many times the cap on one file.
+CAPS_PER_RESULT = 4
 
 
 @attrs.frozen
 class LogicalCall:
-    # Takes the requests after the first. It never lets a sign-in start the call again.
+    """One tool call as the model sees it, which may take a first request, the uploads and a retry."""
+
+    # The peer for every request after the first. It never lets a sign-in restart the call.
     _follow_ups: Peer
     _router: TargetRouter
     _request: Request
@@ -77,7 +85,11 @@ class LogicalCall:
     _progress: Progress
 
     async def finish(self, first_result: Json) -> Json:
-        """The gateway's questions are asked from here too, so that no step returns control to the model."""
+        """Given the first request's result, upload any files that the gateway asks for, and return the last result.
+
+        If files are waiting, the gateway's questions are asked from here too, so that no step returns control to
+        the model.
+        """
         result = first_result
         if self._out_of_band:
             try:
@@ -86,7 +98,8 @@ class LogicalCall:
                 return tool_error(f"{error} {advice_for(error.outcome)}")
         if result_type(result) != UPLOAD_REQUIRED:
             return result
-        # The draft has the files arrive before the tool runs. A question, though, may have been the tool's.
+        # By the draft, the tool does not run until the files arrive. But if a question came first, the tool may
+        # have asked it, and so may have started.
         was_asked = result is not first_result
         so_far = outcome_of_call(self._request, Outcome.MAY_HAVE_RUN if was_asked else Outcome.NOT_RUN)
         try:
@@ -99,13 +112,14 @@ class LogicalCall:
         return result
 
     async def _transfer(self, upload_request: JsonObject) -> None:
+        """Upload the out-of-band files concurrently, and record them in the history. One failure cancels the rest."""
         # Every target is checked before any byte leaves.
         uploads = self._targets_in(upload_request)
         routes = [await self._router.route_to(upload.target) for upload in uploads]
         for item in self._out_of_band:
             await item.attachment.note("sent")
         await self._progress.expect(sum(item.file.size for item in self._out_of_band), UPLOADING)
-        limiter = trio.CapacityLimiter(_AT_ONCE)
+        limiter = trio.CapacityLimiter(_MAX_CONCURRENT_UPLOADS)
 
         async def put(item: FileInput, upload: UploadTarget, route: TargetRoute) -> None:
             async with limiter:
@@ -124,7 +138,7 @@ class LogicalCall:
             raise
 
     def _targets_in(self, upload_request: JsonObject) -> list[UploadTarget]:
-        """In the order of our files."""
+        """Return the target for each out-of-band file, in order. Raise `FileError` unless they match one to one."""
         listed = upload_request.get("uploads")
         if not isinstance(listed, list) or not isinstance(upload_request.get("requestState"), str | LongText):
             raise FileError("The gateway's request for the files is malformed.")
@@ -135,23 +149,25 @@ class LogicalCall:
         return [by_id[file_id] for file_id in ids]
 
     async def _retry(self, state: Json, so_far: Outcome) -> Json:
+        """Resend the request with the gateway's `requestState`. Return a failure as a tool error.
+
+        `so_far` is the outcome of the earlier requests, which helps to say whether the tool may have run.
+        """
         params = without(as_object(self._request.params), "inputResponses") | {"requestState": state}
         try:
             return await self._follow_ups.call(attrs.evolve(self._request, params=params), self._progress)
         except BridgeError as error:
-            # That includes -32602: the state may have been used up by a retry that did run.
+            # Even -32602 may mean that the tool ran: an earlier retry may have used up the state.
             reason = excerpt(str(error).replace(state, "...") if state and isinstance(state, str) else error, 500)
             outcome = outcome_after(so_far, error.outcome)
             return tool_error(f"The files were uploaded, but the call then failed: {reason} {advice_for(outcome)}")
 
 
-MAX_TARGETS = 200
-# One result may hold this many times the cap on one file.
-CAPS_PER_RESULT = 4
-
-
 def take_targets(result: JsonObject, mode: ExtensionMode) -> tuple[JsonObject, list[Json]]:
-    """The result without the targets that are ours to fetch, and those targets."""
+    """Remove from a result the download targets that the bridge must fetch. Return the result and those targets.
+
+    A client that speaks the extension keeps the targets that it can use itself.
+    """
     meta = object_at(result, "_meta")
     if mode is ExtensionMode.OFF or EXTENSION not in meta:
         return result, []
@@ -165,27 +181,32 @@ def take_targets(result: JsonObject, mode: ExtensionMode) -> tuple[JsonObject, l
 
 
 def is_fit_for_stdio(target: Json) -> bool:
-    """A client on stdio has no address to resolve a `path` against, and no credential ("stdio")."""
+    """Return True if a client on stdio can use this target as it is ("stdio").
+
+    Such a client has no gateway address to resolve a `path` against, and no credential.
+    """
     members = as_object(target)
     return members.get("path") is None and members.get("credentials") != "include"
 
 
 @attrs.define
 class TargetFetcher:
-    """For one result."""
+    """Fetches the download targets of one result, within a limit on their total size. `cap` limits each file."""
 
     _router: TargetRouter
     _cap: int
     _bytes_asked_for: int = 0
 
     def download_for(self, value: Json, call: ToolCall) -> Offered:
+        """Return the download for a target. The target is validated only when it is fetched, so it fails alone."""
         info = FileInfo(as_text(as_object(value).get("name")) or None)
         fetch = functools.partial(self._fetch, value)
         return Offered(call=call, info=info, reason="the files extension lists it", fetch=fetch)
 
     def _count(self, target: DownloadTarget) -> None:
+        """Add the target's size to the result's total. Raise `TooLarge` if that would exceed the limit."""
         if target.size > self._cap:
-            return  # It will be refused by itself.
+            return  # The limit on one file will refuse this target, so it adds nothing to the total.
         limit = CAPS_PER_RESULT * self._cap
         if self._bytes_asked_for + target.size > limit:
             raise TooLarge(
@@ -194,19 +215,22 @@ class TargetFetcher:
         self._bytes_asked_for += target.size
 
     async def _fetch(self, value: Json, sink: DownloadSink) -> FileInfo:
+        """Download a target into `sink`, and have its size and digest verified."""
         target = parse_download_target(value)
         self._count(target)
         await sink.expect(target.size)
         sink.stated_size = target.size
         route = await self._router.route_to(target.target)
         with route.explained():
-            await download(_TargetSource(route), self._router.network.slots, sink, _take_as_it_is)
-        await sink.then(functools.partial(_check, target))
+            await download(_TargetSource(route), self._router.network.slots, sink, _skip_inspection)
+        await sink.then(functools.partial(_verify_download, target))
         return FileInfo(target.name, target.media_type)
 
 
 @attrs.frozen
 class _TargetSource:
+    """The `DownloadSource` for a target. Unlike a link, a target may not redirect."""
+
     _route: TargetRoute
     was_redirected = False
 
@@ -222,11 +246,13 @@ class _TargetSource:
         return response
 
 
-async def _take_as_it_is(response: HttpResponse) -> tuple[None, bytes]:
+async def _skip_inspection(response: HttpResponse) -> tuple[None, bytes]:
+    """Accept any response without reading from it. This is the `inspect` step of `download`."""
     return None, b""
 
 
-def _check(target: DownloadTarget, received: PartialFile) -> None:
+def _verify_download(target: DownloadTarget, received: PartialFile) -> None:
+    """Raise `FileError` unless the received file has the size, and any digest, that the target states."""
     if received.size != target.size:
         raise FileError(f"It has {received.size:,} bytes, not the {target.size:,} that the gateway said.")
     if target.digest is not None and target.digest != digest_value(received.sha256()):
@@ -234,6 +260,8 @@ def _check(target: DownloadTarget, received: PartialFile) -> None:
 
 
 class FilesExtension:
+    """Makes tool calls and plans their downloads, using the extension where it has been negotiated."""
+
     def __init__(
         self, catalog: Catalog, follow_ups: Peer, negotiation: Negotiation, network: Network, env: Environment
     ) -> None:
@@ -247,19 +275,24 @@ class FilesExtension:
         return (await self._negotiation.terms_for(request, caller)).mode
 
     async def call(self, request: Request, progress: Progress) -> Json:
-        """Make a `tools/call`."""
+        """Make a `tools/call`, uploads included, and return its result.
+
+        If discovery was skipped and the gateway refuses the call for lack of the extension, discover and retry
+        once.
+        """
         # A stateless client may begin with a call, which should not wait for a discovery that it does not need.
         terms = await self._negotiation.terms_for(request, progress, may_discover=False)
         try:
-            return await self._call_on(terms, request, progress)
+            return await self._call_with_terms(terms, request, progress)
         except RpcError as error:
             if terms is UNDISCOVERED and is_refusal_for_lack_of_it(error) and may_resend(request, error):
                 terms = await self._negotiation.terms_for(request, progress)
                 if terms.mode is ExtensionMode.BRIDGE:
-                    return await self._call_on(terms, request, progress)
+                    return await self._call_with_terms(terms, request, progress)
             raise
 
-    async def _call_on(self, terms: ExtensionTerms, request: Request, progress: Progress) -> Json:
+    async def _call_with_terms(self, terms: ExtensionTerms, request: Request, progress: Progress) -> Json:
+        """Make the call under `terms`. If the bridge speaks the extension, declare it and put in the `FileInput`s."""
         if terms.mode is ExtensionMode.CLIENT:
             return _for_stdio_client(request, await self._catalog.call(request, progress), self._router)
         inputs = []
@@ -295,20 +328,21 @@ class FilesExtension:
 
 
 def _for_stdio_client(request: Request, result: Json, router: TargetRouter) -> Json:
-    """Make an upload request fit for a client that speaks the extension itself ("stdio", "Gateways")."""
+    """Rewrite an `upload_required` result for a client that speaks the extension itself ("stdio", "Gateways")."""
     if result_type(result) != UPLOAD_REQUIRED or all(map(is_fit_for_stdio, as_list(result.get("uploads")))):
         return result
     try:
-        return result | {"uploads": [_reachable(target, router) for target in result["uploads"]]}
+        return result | {"uploads": [_target_for_stdio(target, router) for target in result["uploads"]]}
     except FileError as error:
         return tool_error(f"{error} {advice_for(outcome_of_call(request, Outcome.NOT_RUN))}")
 
 
-def _reachable(value: JsonObject, router: TargetRouter) -> JsonObject:
+def _target_for_stdio(value: JsonObject, router: TargetRouter) -> JsonObject:
+    """Return an upload target with its `path` resolved to a `url`. Raise `FileError` if it needs our credential."""
     if is_fit_for_stdio(value):
         return value
     target = parse_upload_target(value).target
-    # Relaying it would take an https address of our own, which a client could trust.
+    # To relay the upload, the bridge would need an https address of its own that the client could trust.
     if target.includes_credentials:
         raise FileError(
             "The upload needs the gateway's credential, which a client on stdio does not have. The user can connect "

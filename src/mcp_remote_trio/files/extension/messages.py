@@ -1,8 +1,10 @@
-"""The `FileInput` that stands for each file in a call ("File Arguments").
+"""The files extension's JSON objects: the file arguments that we send, and the targets that we receive.
 
-Checks the shape of a target ("Targets", rules 1 to 5). No I/O.
+`make_file_inputs` builds the `FileInput` that stands for each file in a call ("File Arguments"). Its only I/O is to
+read a file for its digest.
 
-A target is a secret, so no message quotes any part of one.
+`parse_upload_target` and `parse_download_target` validate a target's shape ("Targets", rules 1 to 5), with no I/O,
+and raise `TargetRejected`. A target is a secret, so no error message quotes any part of one.
 """
 
 import base64
@@ -36,12 +38,15 @@ _COMMON_MEMBERS = word_set("url path headers credentials expiresAt")
 _UPLOAD_MEMBERS = _COMMON_MEMBERS | word_set("fileId method form")
 _DOWNLOAD_MEMBERS = _COMMON_MEMBERS | word_set("name mimeType size digest")
 
+# An absolute path of unreserved characters, with no "." or ".." segment.
 _PATH = regex(r"(/(?!\.\.?(/|\Z))[A-Za-z0-9_~.-]+)+")
 _SHA_256 = regex(r"[A-Za-z0-9_-]{43}")
 
 
 @attrs.frozen(repr=False)
 class DownloadTarget:
+    """A file that a result offers: where to fetch it, and what the gateway says about it."""
+
     target: Target
     name: str | None
     media_type: str
@@ -51,26 +56,31 @@ class DownloadTarget:
 
 def parse_upload_target(value: Json) -> UploadTarget:
     members = _Members(value, _UPLOAD_MEMBERS)
-    target = _target(members)
+    target = _parse_target(members)
     method = members.optional("method", lambda method: method in ("PUT", "POST")) or "PUT"
     form = members.optional("form", _is_object)
-    return UploadTarget(target, method, None if form is None else _form(form), members.required("fileId", _is_text))
+    return UploadTarget(
+        target, method, None if form is None else _parse_form(form), members.required("fileId", _is_text)
+    )
 
 
 def parse_download_target(value: Json) -> DownloadTarget:
     members = _Members(value, _DOWNLOAD_MEMBERS)
     digest = members.optional("digest", _is_object)
     return DownloadTarget(
-        _target(members),
+        _parse_target(members),
         name=members.optional("name", _is_text),
         media_type=members.required("mimeType", _is_text),
         size=int(members.required("size", _is_size)),
-        digest=None if digest is None else _digest(digest),
+        digest=None if digest is None else _parse_digest(digest),
     )
 
 
 class _Members:
-    """An object with no member but the known ones. One that is null is absent."""
+    """Reads and validates the members of a JSON object.
+
+    Any member outside `known`, apart from `_meta`, is rejected. A member that is null counts as absent.
+    """
 
     def __init__(self, value: Json, known: frozenset[str]) -> None:
         if not isinstance(value, dict):
@@ -102,7 +112,8 @@ def _is_size(value: Json) -> bool:
     return type(value) in (int, float) and value >= 0 and value == int(value)
 
 
-def _target(members: _Members) -> Target:
+def _parse_target(members: _Members) -> Target:
+    """Parse the members that upload and download targets have in common."""
     url = members.optional("url", _is_text)
     path = members.optional("path", lambda path: _is_text(path) and _PATH.fullmatch(path))
     if (url is None) == (path is None):
@@ -116,11 +127,12 @@ def _target(members: _Members) -> Target:
             members.optional("headers", _is_object) or {}, path is not None or includes_credentials
         ),
         includes_credentials=includes_credentials,
-        expires_at=None if expires_at is None else _time(expires_at),
+        expires_at=None if expires_at is None else _parse_time(expires_at),
     )
 
 
-def _time(text: str) -> datetime.datetime:
+def _parse_time(text: str) -> datetime.datetime:
+    """Parse an `expiresAt` timestamp. A time with no zone is taken as UTC."""
     try:
         time = datetime.datetime.fromisoformat(text.upper())
     except ValueError:
@@ -128,7 +140,7 @@ def _time(text: str) -> datetime.datetime:
     return time if time.tzinfo else time.replace(tzinfo=datetime.UTC)
 
 
-def _form(value: Json) -> UploadForm:
+def _parse_form(value: Json) -> UploadForm:
     members = _Members(value, word_set("fields fileField"))
     file_field = members.required("fileField", is_part_name)
     fields = []
@@ -139,7 +151,8 @@ def _form(value: Json) -> UploadForm:
     return UploadForm(fields, file_field)
 
 
-def _digest(value: Json) -> str:
+def _parse_digest(value: Json) -> str:
+    """Validate a `digest` object, which must be SHA-256, and return its value."""
     members = _Members(value, word_set("algorithm value"))
     members.required("algorithm", lambda algorithm: algorithm == "sha-256")
     return str(members.required("value", lambda text: _is_text(text) and _SHA_256.fullmatch(text)))
@@ -147,6 +160,8 @@ def _digest(value: Json) -> str:
 
 @attrs.frozen
 class FileInput:
+    """A file in a call, with `value`, the JSON object that stands for it in the arguments."""
+
     attachment: Attachment
     value: JsonObject
 
@@ -156,10 +171,12 @@ class FileInput:
 
     @property
     def is_out_of_band(self) -> bool:
+        """Whether the file needs a separate upload, since it is neither inline nor empty."""
         return self.file.size > 0 and "data" not in self.value
 
 
 def attachments_in(value: Json, place: Place = ()) -> Iterator[tuple[Place, Attachment]]:
+    """Yield each `Attachment` in `value`, at any depth, with its place."""
     if isinstance(value, Attachment):
         yield place, value
     elif isinstance(value, dict | list):
@@ -168,7 +185,11 @@ def attachments_in(value: Json, place: Place = ()) -> Iterator[tuple[Place, Atta
 
 
 async def make_file_inputs(attachments: Iterable[Attachment], terms: ExtensionTerms) -> list[FileInput]:
-    """The same files give the same values, since every round of a call must have the same arguments."""
+    """Return a `FileInput` for each attachment, with as many of the files inline as the gateway allows.
+
+    The same files always give the same values, since every round of a call must have the same arguments. Raise
+    `TooLarge` if a file does not fit inline and the gateway takes no uploads.
+    """
     inputs = []
     for number, attachment in enumerate(attachments, 1):
         file, mark = attachment.file, attachment.mark
@@ -180,7 +201,7 @@ async def make_file_inputs(attachments: Iterable[Attachment], terms: ExtensionTe
             value["digest"] = {"algorithm": "sha-256", "value": await trio.to_thread.run_sync(_digest_of, file)}
         inputs.append(FileInput(attachment, value))
 
-    # The smallest first, which leaves the fewest transfers.
+    # Put the smallest files inline first, which leaves the fewest uploads.
     room = terms.max_inline_bytes
     for item in sorted(inputs, key=lambda item: item.file.size):
         if 0 < item.file.size <= room:
@@ -204,4 +225,5 @@ def _digest_of(file: LocalFile) -> str:
 
 
 def digest_value(digest: bytes) -> str:
+    """Encode a digest as the extension writes it: URL-safe base64 with no padding."""
     return base64.urlsafe_b64encode(digest).decode().rstrip("=")

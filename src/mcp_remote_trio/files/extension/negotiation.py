@@ -1,4 +1,8 @@
-"""Whether the extension is in use for a request, and who speaks it ("Capabilities")."""
+"""Decides whether the extension is in use for a request, and whether the bridge or the client speaks it.
+
+The client speaks it if it is stateless and declares the extension itself. Otherwise the bridge does, if the gateway
+advertises the extension in `server/discover` ("Capabilities").
+"""
 
 import attrs
 
@@ -13,6 +17,8 @@ EXTENSION = "io.modelcontextprotocol/files"
 
 @attrs.frozen
 class ExtensionTerms:
+    """Who speaks the extension for a request, and, if the bridge does, what the gateway accepts."""
+
     mode: ExtensionMode
     # Whether the gateway takes files out of band.
     has_upload: bool = False
@@ -20,12 +26,15 @@ class ExtensionTerms:
 
 
 UNUSED = ExtensionTerms(ExtensionMode.OFF)
-# The gateway has not been asked yet.
+# The gateway has not been asked yet. This equals `UNUSED`, so compare it with `is`.
 UNDISCOVERED = ExtensionTerms(ExtensionMode.OFF)
 
 
 class Negotiation(PeerProxy):
-    """It lies beneath the catalog, so that the bridge's own listings show the same tools as the client's."""
+    """The layer that works out the `ExtensionTerms`, and declares the extension in `tools/list` requests.
+
+    It lies beneath the catalog, so that the bridge's own listings show the same tools as the client's.
+    """
 
     def __init__(self, gateway: EraRouter, takes_downloads: bool) -> None:
         super().__init__(gateway)
@@ -38,6 +47,7 @@ class Negotiation(PeerProxy):
         return await self._inner.call(request, caller)
 
     async def terms_for(self, request: Request, caller: Caller, *, may_discover: bool = True) -> ExtensionTerms:
+        """Return the terms for a request. Unless `may_discover`, return `UNDISCOVERED` to save a discovery request."""
         # A handshake client could not take an `upload_required` result, whatever it declares.
         if stateless_version(request) and EXTENSION in object_at(request.client_capabilities, "extensions"):
             return ExtensionTerms(ExtensionMode.CLIENT)
@@ -47,6 +57,7 @@ class Negotiation(PeerProxy):
         return _terms_in(object_at(capabilities, "extensions").get(EXTENSION))
 
     def declared(self, request: Request, terms: ExtensionTerms, *, wants_downloads: bool = True) -> Request:
+        """Return the request with the extension in its `bridge_capabilities`, if the bridge is the one to speak it."""
         if terms.mode is not ExtensionMode.BRIDGE:
             return request
         settings: JsonObject = {"upload": {}}
@@ -56,12 +67,14 @@ class Negotiation(PeerProxy):
 
 
 def is_refusal_for_lack_of_it(error: RpcError) -> bool:
+    """Return True if the gateway refused a request because it did not declare the files extension."""
     needed = object_at(error.error, "data", "requiredCapabilities", "extensions")
     return error.code == MISSING_CAPABILITY and EXTENSION in needed
 
 
 def _terms_in(advertised: Json) -> ExtensionTerms:
-    # Only the first revision has no name, and it is the only one that we know.
+    """Return the terms for the settings that a gateway advertises, or `UNUSED` if they are absent or too new."""
+    # We know only the draft's first revision, which is the only one with no `revision` member.
     if not isinstance(advertised, dict) or advertised.get("revision") is not None:
         return UNUSED
     inline: Json = advertised.get("maxInlineBytes")
