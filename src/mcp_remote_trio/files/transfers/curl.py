@@ -1,4 +1,4 @@
-"""Reads a curl command that uploads a file. It is only parsed: nothing is run, and no file is read. No I/O."""
+"""Parses a curl command that uploads a file. Nothing is run, and no file is read. No I/O."""
 
 import re
 import shlex
@@ -30,19 +30,22 @@ _IGNORED = (
 
 @attrs.define(repr=False)
 class CurlCommand:
+    """The HTTP request that a curl command would make. It has no repr, since its URL and headers are secrets."""
+
     urls: list[str] = attrs.field(factory=list)
     method: str | None = None
     headers: dict[str, str] = attrs.field(factory=dict)
     fields: dict[str, str] = attrs.field(factory=dict)
     # The form field that takes the file. None if the file is the whole body.
     file_field: str | None = None
-    # How many files it would send.
+    # How many files the command would send.
     files: int = 0
-    # Whether it has an option that changes the request in a way that we do not copy, such as `--user`.
+    # Whether the command has an option that changes the request in a way that we do not copy, such as `--user`.
     is_unsupported: bool = False
 
 
 def uploading_commands(text: str) -> Iterator[CurlCommand]:
+    """Yield each curl command in `text` that sends a file, such as `curl -T report.pdf https://example.com/up`."""
     for found in _COMMAND.finditer(text):
         lexer = shlex.shlex(re.sub(r"\\\r?\n", " ", found[0]), posix=True)
         lexer.whitespace_split, lexer.commenters = True, ""
@@ -55,6 +58,7 @@ def uploading_commands(text: str) -> Iterator[CurlCommand]:
 
 
 def _parse(remaining: Iterator[str]) -> CurlCommand:
+    """Parse a command's words, up to a comment or a shell operator. With no `-X`, infer the method as curl does."""
     command, implied_method = CurlCommand(), None
     for word in remaining:
         if word.startswith("#") or word in ("&&", "||", "|", ";"):

@@ -1,4 +1,8 @@
-"""Sends one file to its upload target, as the whole body or in a form."""
+"""Sends one file to its upload target, as the whole body or in a multipart form.
+
+The file is streamed, and times out only if the store stalls. A PUT is retried after a transient failure. A POST
+never is, since it may have been applied.
+"""
 
 import contextlib
 import os
@@ -27,9 +31,11 @@ _REPLY_SECONDS = 10
 
 @attrs.frozen
 class StoreReply:
+    """The store's HTTP response to an upload."""
+
     status: int
     etag: str | None
-    # Only its start.
+    # The body, truncated to `_REPLY_BYTES`.
     body: str
 
     @property
@@ -38,13 +44,15 @@ class StoreReply:
 
 
 class _StoreIsBusy(BridgeError):
+    """Carries a reply with a retryable status, such as 503, since `retry` acts only on exceptions."""
+
     def __init__(self, reply: StoreReply) -> None:
         super().__init__(f"HTTP {reply.status}")
         self.reply = reply
 
 
 async def put_file(file: LocalFile, upload: UploadTarget, route: TargetRoute, progress: Progress) -> StoreReply:
-    """Return the store's last reply. Raise if none came."""
+    """Upload the file, and return the store's last reply, whatever its status. Raise `FileError` if none came."""
     wrapping = Wrapping() if upload.form is None else wrapping_for(upload.form, file.name, file.media_type)
     body = _Body(file, wrapping, progress)
 
@@ -59,21 +67,22 @@ async def put_file(file: LocalFile, upload: UploadTarget, route: TargetRoute, pr
 
     with route.explained():
         try:
-            # A POST may have been applied, whatever we heard of it.
+            # Never retry a POST: it may have been applied, whatever error we saw.
             return await retry(attempt, PUT_DELAYS if upload.method == "PUT" else (), is_retryable)
         except _StoreIsBusy as busy:
             return busy.reply
 
 
 async def _send_once(method: str, body: "_Body", route: TargetRoute) -> StoreReply:
+    """Make one attempt at the upload. `body` extends the timeout each time that it makes progress."""
     content_type = body.wrapping.content_type
     headers = [("Content-Type", content_type)] if content_type else []
-    with trio.move_on_after(STALL_SECONDS) as body.patience:
+    with trio.move_on_after(STALL_SECONDS) as body.timeout:
         with await route.send(method, headers, body) as response:
-            if response.status < 300 and not body.has_left:
+            if response.status < 300 and not body.is_fully_sent:
                 raise NetworkError(f"{route.url.host} accepted the file, and hung up before it had all of it.")
             start = b""
-            # The status has said how it went, whatever becomes of the body.
+            # The status decides success, so a slow or broken response body is not a failure.
             with trio.move_on_after(_REPLY_SECONDS), contextlib.suppress(BridgeError):
                 start = await response.read_up_to(_REPLY_BYTES)
         return StoreReply(response.status, response.headers.get("etag"), start[:_REPLY_BYTES].decode(errors="replace"))
@@ -82,7 +91,7 @@ async def _send_once(method: str, body: "_Body", route: TargetRoute) -> StoreRep
 
 @attrs.frozen
 class Wrapping:
-    """What goes around a file in a `multipart/form-data` body."""
+    """The bytes before and after a file in a `multipart/form-data` body. The default is for a body with no form."""
 
     content_type: str | None = None
     before: bytes = b""
@@ -90,6 +99,7 @@ class Wrapping:
 
 
 def wrapping_for(form: UploadForm, file_name: str, media_type: str) -> Wrapping:
+    """Build the multipart wrapping for a form, with its fields first and the file last."""
     boundary = os.urandom(20).hex()
     lines = []
     for name, value in form.fields:
@@ -105,18 +115,21 @@ def wrapping_for(form: UploadForm, file_name: str, media_type: str) -> Wrapping:
 
 
 def _base_name(name: str) -> str:
+    """Return the last component of `name`, escaped for the `filename` of a Content-Disposition header."""
     base = re.split(r"[/\\]", name)[-1]
     return "file" if base in ("", ".", "..") else base.translate(_FILE_NAME_ESCAPES)
 
 
 @attrs.define
 class _Body:
+    """The `RequestBody` of an upload. It streams the file, reports progress, and keeps extending the timeout."""
+
     _file: LocalFile
     wrapping: Wrapping
     _progress: Progress
-    patience: trio.CancelScope = attrs.field(factory=trio.CancelScope)
-    has_left: bool = False
-    # Progress may not go back when the file is sent again.
+    timeout: trio.CancelScope = attrs.field(factory=trio.CancelScope)
+    is_fully_sent: bool = False
+    # The furthest offset that any attempt has reached. Progress must not go backwards on a retry.
     _furthest: int = 0
     inline: None = None
 
@@ -125,18 +138,18 @@ class _Body:
         return len(self.wrapping.before) + self._file.size + len(self.wrapping.after)
 
     async def write_to(self, write: Write) -> None:
-        self.has_left = False
+        self.is_fully_sent = False
         file = self._file
         if self.wrapping.before:
             await write(self.wrapping.before)
         for start in range(0, file.size, _BLOCK_BYTES):
             end = min(start + _BLOCK_BYTES, file.size)
             await write(await trio.to_thread.run_sync(file.file.read, start, end - start))
-            self.patience.relative_deadline = STALL_SECONDS
+            self.timeout.relative_deadline = STALL_SECONDS
             if end > self._furthest:
                 gained, self._furthest = end - self._furthest, end
                 await self._progress.advance(gained)
         if self.wrapping.after:
             await write(self.wrapping.after)
-        self.has_left = True
-        self.patience.relative_deadline = ANSWER_SECONDS
+        self.is_fully_sent = True
+        self.timeout.relative_deadline = ANSWER_SECONDS

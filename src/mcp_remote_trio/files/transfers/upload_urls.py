@@ -42,10 +42,11 @@ from .targets import (
 _LINK_WORDS = word_set("url urls uri href link endpoint")
 _UPLOAD_WORDS = word_set("upload uploads submit put")
 _SIGNED_WORDS = word_set("presigned signed post target")
-# With one of these, a URL is for something else than the bytes: `upload_status_url`, `signed_download_url`.
+# A key with one of these words is not for uploading to: `upload_status_url`, `signed_download_url`.
 _OTHER_WORDS = word_set("download get read view public asset status complete finalize commit abort callback page docs")
 _FORM_KEYS = word_set("fields form formdata formfields uploadfields uploadparams uploadparameters")
 _URL = r"""(https?://[^\s"'`<>]+)"""
+# A URL after a label in prose: "Upload URL: https://..." or "PUT the file to https://...".
 _LABELLED = regex(
     rf"(?:upload|pre-?signed)(?: \w+)?[ _]?(?:url|link)[*`]*\s*[:=]?[\s*`<]*{_URL}"
     rf"|(?-i:PUT|POST)\b[^\n:]{{0,40}} to:?[\s`<]+{_URL}",
@@ -56,9 +57,11 @@ _METHOD = regex(r"\b(PUT|POST|PATCH)\b")
 _FIELD_NAME = regex(r"""['"`](\w+)['"`] (?:form )?field|field(?: name| named| called)?:? ['"`](\w+)['"`]""")
 _SAYS_FORM = regex(r"multipart(?! upload)|form-data", re.I)
 _SAYS_BROWSER = regex(r"\b(open|visit)\b[^.]{0,60}\bbrowser|drag[- ]and[- ]drop", re.I)
-_STORES_SIGNATURE = regex(
+# A query parameter that marks a presigned URL of S3, Google Cloud Storage, Alibaba OSS or Azure.
+_PRESIGNED_QUERY = regex(
     r"[?&](x-amz-signature|x-goog-signature|awsaccesskeyid|googleaccessid|x-oss-signature|sv)=", re.I
 )
+# A blank that the reader is meant to fill in: `<token>`, `{id}`, `$TOKEN` or `YOUR_KEY`.
 _PLACEHOLDER = regex(r"[<{].*[>}]|\$[A-Za-z{]|\bYOUR_")
 # S3 wants these spellings in a form, and Webflow gives them in camel case.
 _S3_FIELDS = {
@@ -71,16 +74,20 @@ _S3_FIELDS = {
 
 
 class UnclearTarget(FileError):
+    """The result does not give one clear, usable upload target, so nothing is sent."""
+
     def __init__(self, because: str) -> None:
         super().__init__(f"Nothing was sent, since {because}.")
 
 
 @attrs.frozen
 class _Candidate:
+    """A URL in a tool's result that may be the upload target."""
+
     url: str
     # The object that holds the URL, whose other keys say how to send.
     holder: JsonObject = attrs.field(factory=dict)
-    # Whether it is plainly for an upload, and not only signed.
+    # True if the URL is plainly for an upload. False if it is only signed, or only has request details beside it.
     is_plain: bool = True
 
 
@@ -92,7 +99,12 @@ async def send_to_upload_url(
     held_links: HeldLinks,
     progress: Progress,
 ) -> JsonObject:
-    """Send the file to the target in its own call's result. Return the result, with how that went in both copies."""
+    """Upload the file to the target in its own call's result, and return the result with a report added.
+
+    The report goes in the text and in any structured content. A failed upload makes the result an error. A URL that
+    the model may have supplied itself is refused, since a tool that echoes its arguments could otherwise be used to
+    send the file anywhere.
+    """
     file, call = attachment.file, attachment.call
     if result.get("isError"):
         return result
@@ -125,7 +137,12 @@ async def send_to_upload_url(
 
 
 def find_target(outputs: list[Json], call: ToolCall, file: LocalFile, gateway: Url) -> UploadTarget:
-    """Return the request that the copies of a call's output ask for. No I/O."""
+    """Work out the upload's URL, method, headers and form from a call's output. No I/O.
+
+    `outputs` holds each copy of the output, from the text blocks and the structured content. For example,
+    `{"upload_url": "https://example.com/u", "method": "PUT"}` gives a PUT with the file as its body. Raise
+    `UnclearTarget` rather than guess, and `TargetRejected` if the target is not valid.
+    """
     rule = call.rules.upload_url or UploadUrlRule()
     texts = list(dict.fromkeys(strings_in(outputs)))
     prose = "\n".join(text for text in texts if " " in text)
@@ -133,7 +150,7 @@ def find_target(outputs: list[Json], call: ToolCall, file: LocalFile, gateway: U
     if _SAYS_BROWSER.search(prose) and not commands:
         raise UnclearTarget("the link is for a person to open in a browser")
     candidate = _only_candidate(
-        [item for output in outputs for item in _under_keys(output, (), {}, rule)], texts, commands
+        [item for output in outputs for item in _keyed_candidates(output, (), {}, rule)], texts, commands
     )
     command = next((item for item in commands if item.urls in ([candidate.url], [])), CurlCommand())
     if command.is_unsupported or command.files > 1:
@@ -184,15 +201,20 @@ def find_target(outputs: list[Json], call: ToolCall, file: LocalFile, gateway: U
     return UploadTarget(_target_at(urljoin(gateway.as_http().whole, candidate.url), headers, gateway), method, form)
 
 
-def _under_keys(value: Json, path: JsonPath, holder: JsonObject, rule: UploadUrlRule) -> Iterator[_Candidate]:
+def _keyed_candidates(value: Json, path: JsonPath, holder: JsonObject, rule: UploadUrlRule) -> Iterator[_Candidate]:
+    """Yield the URLs in `value` whose keys suggest an upload, such as `upload_url` or `upload.href`.
+
+    `path` leads to `value`, and `holder` is the nearest object around it. If `rule` gives the URL's place, only
+    that place counts.
+    """
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _under_keys(item, (*path, key), value, rule)
+            yield from _keyed_candidates(item, (*path, key), value, rule)
     elif isinstance(value, list):
         for item in value:
-            yield from _under_keys(item, (*path, ANY), holder, rule)
+            yield from _keyed_candidates(item, (*path, ANY), holder, rule)
     elif isinstance(value, str) and value.startswith(("https://", "http://", "/")) and " " not in value:
-        # With no key, the URL is all that the tool returned.
+        # Take the words of the last two keys. A URL with no key is the whole output, and counts as a `signed_url`.
         above, key = [set(words(step)) for step in ("", "signed_url", *path) if step != ANY][-2:]
         above = above if len(path) > 1 else set()
         if rule.url is not None:
@@ -207,12 +229,17 @@ def _under_keys(value: Json, path: JsonPath, holder: JsonObject, rule: UploadUrl
             if key & _UPLOAD_WORDS or (is_bare and above & _UPLOAD_WORDS):
                 yield _Candidate(value, holder)
             elif key & _SIGNED_WORDS or (
-                is_bare and (has_request or above & _SIGNED_WORDS or _STORES_SIGNATURE.search(value))
+                is_bare and (has_request or above & _SIGNED_WORDS or _PRESIGNED_QUERY.search(value))
             ):
                 yield _Candidate(value, holder, is_plain=False)
 
 
 def _only_candidate(keyed: list[_Candidate], texts: list[str], commands: list[CurlCommand]) -> _Candidate:
+    """Return the one upload URL, whether under a key, after a label or in a curl command.
+
+    A URL that is only signed counts if no URL is plainly for an upload. Raise `UnclearTarget` unless exactly one
+    distinct URL remains.
+    """
     labelled = [(found[1] or found[2]).rstrip(".,;)*") for text in texts for found in _LABELLED.finditer(text)]
     in_prose = [_Candidate(url) for url in labelled + [url for command in commands for url in command.urls]]
     plain = [item for item in keyed if item.is_plain] + in_prose
@@ -226,7 +253,10 @@ def _only_candidate(keyed: list[_Candidate], texts: list[str], commands: list[Cu
 
 
 def _form_in(beside: JsonObject, command: CurlCommand, call: ToolCall) -> tuple[dict[str, str] | None, str | None]:
-    """Return the fields of the target's form, and the name of the one that takes the file. Each may be unstated."""
+    """Return the fields of the target's form, and the name of the file's field. Each is None if it is not stated.
+
+    `beside` holds the members of the object around the URL, with normalized keys.
+    """
     beside = beside | {normalized_key(key): value for key, value in as_object(beside.get("multipart")).items()}
     names = (as_text(value) for key, value in beside.items() if re.search(r"(file|form)field(name)?$|^fieldname$", key))
     file_field = next(filter(None, names), command.file_field)
@@ -238,7 +268,8 @@ def _form_in(beside: JsonObject, command: CurlCommand, call: ToolCall) -> tuple[
                 _S3_FIELDS.get(normalized_key(name), name) if is_camel_case else name: text
                 for name, text in fields.items()
             }, file_field
-    # Beside a URL that has its own key, a command is an example, in which the tool's parameters have made-up values.
+    # If the URL has a key of its own, a curl command is only an example. Its fields that are named after the tool's
+    # parameters have made-up values, so drop them, unless the form has a signed policy.
     made_up = as_object(call.tool.get("inputSchema")).get("properties", {}) if beside else {}
     return {
         name: text
@@ -248,11 +279,12 @@ def _form_in(beside: JsonObject, command: CurlCommand, call: ToolCall) -> tuple[
 
 
 def _headers_in(beside: JsonObject) -> dict[str, str]:
+    """Return the headers under a key beside the URL, such as `headers` or `upload_headers`."""
     return next((_as_pairs(value) for key, value in beside.items() if key.endswith("headers") and value), {})
 
 
 def _as_pairs(value: Json) -> dict[str, str]:
-    """Read an object, or a list of `{name, value}`."""
+    """Return the strings and integers of an object, or of a list of `{name, value}`, as a dict of strings."""
     listed = {
         as_text(item.get("name") or item.get("key")): item.get("value") for item in map(as_object, as_list(value))
     }
@@ -262,7 +294,10 @@ def _as_pairs(value: Json) -> dict[str, str]:
 def _method_of(
     url: str, beside: JsonObject, command: CurlCommand, is_form: bool, rule: UploadUrlRule, texts: list[str]
 ) -> str:
-    """Return the method that the surest source names. To guess PUT would be wrong for Slack and Canva."""
+    """Return PUT or POST, as named by the most reliable source. Raise `UnclearTarget` for another method, or none.
+
+    There is no default, since a guess of PUT would be wrong for Slack and Canva.
+    """
     stated = [as_text(value).upper() for key, value in beside.items() if key.endswith("method") or key == "mode"]
     in_prose = [set(_METHOD.findall(text)) for text in texts]
     sources = [
@@ -271,7 +306,7 @@ def _method_of(
         "POST" if is_form else None,
         rule.method,
         *(methods.pop() for methods in in_prose if len(methods) == 1),
-        "PUT" if _STORES_SIGNATURE.search(url) else None,
+        "PUT" if _PRESIGNED_QUERY.search(url) else None,
     ]
     method = next(filter(None, sources), None)
     if method not in ("PUT", "POST"):
@@ -284,7 +319,11 @@ def _method_of(
 
 
 def _target_at(address: str, headers: dict[str, str], gateway: Url) -> Target:
-    """A target may bring a token of its own. Without one, it gets ours only on the gateway's own origin."""
+    """Validate an address and its headers, and return the `Target`.
+
+    A target may bring an `Authorization` header of its own. Without one, it gets our credential only if it is on
+    the gateway's own origin.
+    """
     url = gateway.keep_secure(checked_url(address))
     tokens = [name for name in headers if name.lower() == "authorization"]
     token = headers[tokens[0]] if tokens else None
