@@ -1,7 +1,7 @@
 """Lists the members of a zip or tar archive, so that the upload policy can judge each one. It blocks: use a thread.
 
-An archive is known by its content, and archives inside it are opened too. Nothing is extracted to disk. The
-work is bounded, because an archive of a few kilobytes can unpack to terabytes.
+An archive is recognized by its content, not its name, and nested archives are opened too. Nothing is extracted to disk.
+The work is bounded, because an archive of a few kilobytes can unpack to terabytes (a zip bomb).
 """
 
 import bz2
@@ -43,11 +43,13 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOF
 
 
 class CannotInspect(Exception):
-    """The archive cannot be looked into. The text is the reason, such as "it is encrypted"."""
+    """The archive cannot be inspected. The message is the reason, such as "it is damaged"."""
 
 
 @attrs.frozen
 class Member:
+    """One file inside an archive."""
+
     # For a member of an inner archive, this starts with that archive's own path.
     path: PurePosixPath
     # All of a small member, and the start of a larger one.
@@ -56,6 +58,7 @@ class Member:
 
 
 def is_archive(head: bytes) -> bool:
+    """Return True if a file's first bytes are those of an archive or compressed file, even one that we cannot open."""
     return _is_zip(head) or _is_tar(head) or media.sniff(head) in (*_DECOMPRESSORS, *_CLOSED_TYPES)
 
 
@@ -64,7 +67,11 @@ def _is_zip(head: bytes) -> bool:
 
 
 def _is_tar(head: bytes) -> bool:
-    """A tar starts with its first member's name, which `media.sniff` may take for another format's signature."""
+    """Return True if the bytes have tar's magic number, at offset 257.
+
+    `media.sniff` is not used: a tar starts with its first member's name, which may look like another format's
+    signature.
+    """
     return head.startswith(b"ustar", 257)
 
 
@@ -86,7 +93,7 @@ def members_of(source: IO[bytes], name: str) -> Iterator[Member]:
 
 
 class _Budget:
-    """Counts the time, bytes and members that one archive has cost, with all the archives inside it."""
+    """Walks one archive and those nested in it, and limits the time, bytes and members that they cost together."""
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + MAX_SECONDS
@@ -94,6 +101,7 @@ class _Budget:
         self._members = 0
 
     def spend(self, size: int = 0, members: int = 0) -> None:
+        """Charge for `size` bytes and `members` members. Raise `CannotInspect` if any limit has been passed."""
         self._bytes += size
         self._members += members
         is_too_much = size > MAX_READ_BYTES or self._bytes > MAX_UNPACKED_BYTES or self._members > MAX_MEMBERS
@@ -101,9 +109,11 @@ class _Budget:
             raise CannotInspect("it is too large")
 
     def metered(self, stream: IO[bytes]) -> Any:
+        """Wrap a stream so that reading it is charged to this budget."""
         return _MeteredStream(stream, self)
 
     def members_of(self, source: IO[bytes], name: str, prefix: PurePosixPath, depth: int) -> Iterator[Member]:
+        """Yield the files in an archive, with `prefix` before each path. The outermost archive has a `depth` of 1."""
         head = _peek(source)
         media_type = media.sniff(head) or ""
         if depth > MAX_DEPTH or media_type in _CLOSED_TYPES:
@@ -120,6 +130,7 @@ class _Budget:
             yield from self._read_member(prefix / member_name.replace("\\", "/").lstrip("/"), stream, depth)
 
     def _read_member(self, path: PurePosixPath, stream: IO[bytes], depth: int) -> Iterator[Member]:
+        """Yield one member and, if that member is itself an archive, the files inside it."""
         content = stream.read(SMALL_TEXT_BYTES + 1)
         self.spend(len(content))
         is_whole = len(content) <= SMALL_TEXT_BYTES
@@ -179,6 +190,7 @@ class _MeteredStream:
 
 
 def _peek(source: IO[bytes]) -> bytes:
+    """Return the first bytes of a stream, and rewind it."""
     source.seek(0)
     head = source.read(_HEAD_BYTES)
     source.seek(0)

@@ -1,4 +1,8 @@
-"""Serves local files, through the user's tunnel, to tools that only take a URL."""
+"""Serves local files over HTTP, through the user's tunnel, to tools that only take a URL.
+
+Each file's URL has an unguessable token and expires after `LINK_SECONDS`. Only files that were published are served,
+from handles that are already open, and a file that has changed since is not served.
+"""
 
 import contextlib
 import secrets
@@ -26,13 +30,17 @@ _RANGE = regex(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 
 @attrs.frozen
 class _Hosted:
+    """A published file, with the cancel scope whose deadline is its link's expiry."""
+
     file: LocalFile
-    # The link outlives the request that opened the file.
+    # Holds the file open, because the link outlives the request that opened it.
     files: OpenFiles
     lifetime: trio.CancelScope
 
 
 class UploadHost:
+    """The server for hosted files. It listens on `port` only while a link is live. `base` is the tunnel's URL."""
+
     def __init__(self, base: Url, port: int, supervisor: Supervisor) -> None:
         self._base = base.whole.rstrip("/")
         self._port = port
@@ -42,7 +50,10 @@ class UploadHost:
         self._server: Running[None] | None = None
 
     async def publish(self, file: LocalFile) -> str:
-        """The same version of a file keeps its URL, so a repeated call has the same body."""
+        """Start serving a file, or extend its link's life, and return its public URL.
+
+        The same version of a file keeps its URL, so a repeated call has the same body.
+        """
         async with self._publishing:
             if self._server is None:
                 self._server = await self._supervisor.enter(self._open_server())
@@ -51,6 +62,10 @@ class UploadHost:
         return f"{self._base}/{token}/{quote(file.name, safe='', errors='replace')}"
 
     def _token_of(self, file: LocalFile) -> str | None:
+        """Return the token under which this version of the file is already served, or None.
+
+        Files made from `data:` URIs all have the same origin, so those match only by identity.
+        """
         for token, hosted in self._by_token.items():
             is_same = (hosted.file.origin, hosted.file.file.version) == (file.origin, file.file.version)
             if (
@@ -68,6 +83,7 @@ class UploadHost:
         return token
 
     async def _expire(self, token: str) -> None:
+        """Wait for a link to expire, then release its file. Stop the server if that was the last link."""
         hosted = self._by_token[token]
         with hosted.files, hosted.lifetime:
             await trio.sleep_forever()
@@ -90,6 +106,7 @@ class UploadHost:
             yield
 
     async def _answer(self, request: HttpServerRequest) -> Reply:
+        """Answer a GET or HEAD of `/TOKEN/NAME`, with support for a single byte range. Anything else gets a 404."""
         # A tunnel may or may not strip the base's own path, so the token is found from the end.
         token = ["", *request.target.partition("?")[0].split("/")][-2]
         if token not in self._by_token or request.method not in ("GET", "HEAD"):
@@ -106,13 +123,16 @@ class UploadHost:
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
             span = attrs.evolve(span, offset=start, size=end - start)
         headers["Content-Length"] = str(span.size)
-        # The link may expire while its file is going out.
+        # Hold the file open for this response, because the link may expire while the body is being sent.
         sending = OpenFiles().hold(hosted.file)
         return Reply(206 if wanted else 200, headers, span.blocks(), afterwards=sending.close)
 
 
 def _wanted_range(header: str, size: int) -> tuple[int, int] | None:
-    """RFC 9110 lets a server ignore a range that it does not understand, and send everything."""
+    """Parse a Range header into a start and an exclusive end, or return None to send the whole file.
+
+    "bytes=0-99" gives (0, 100). RFC 9110 lets a server ignore a range that it does not understand.
+    """
     found = _RANGE.fullmatch(header)
     first, last = found.groups() if found else ("", "")
     if not first:

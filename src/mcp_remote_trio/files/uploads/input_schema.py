@@ -1,4 +1,8 @@
-"""A tool's entry as the model sees it, with paths offered for its file parameters. No I/O."""
+"""Rewrites a tool's listing entry so that the model is offered paths for its file parameters. No I/O.
+
+For example, `content_base64` is shown as `content_path`. The gateway's entry is never modified: calls are planned
+against it, and `plan` maps each path parameter back to the original.
+"""
 
 import re
 
@@ -23,6 +27,7 @@ _SAYS_HOW_TO_SEND = regex(r"base[ -]?64|\bb64\b|\bdata\W{1,3}ur[il]|upload_file_
 
 
 def with_paths(tool: JsonObject, parameters: FileParameters) -> JsonObject:
+    """Return the tool with a path offered for each file parameter, or the same object if there is none to offer."""
     offered = parameters.offered
     if not offered:
         return tool
@@ -31,7 +36,8 @@ def with_paths(tool: JsonObject, parameters: FileParameters) -> JsonObject:
 
 
 def _shown_schema(root: JsonObject, offered: list[FileParameter]) -> JsonObject:
-    # By identity, since `rewrite` hands each subschema back as it stands in the original.
+    """Return the input schema with each offer made, either as a new property or as a sentence in a description."""
+    # These are keyed by `id()`, which works because `rewrite` passes each original subschema to `change`.
     with_property: dict[int, list[FileParameter]] = {}
     with_sentence: dict[int, list[FileParameter]] = {}
     for parameter in offered:
@@ -55,6 +61,7 @@ def _shown_schema(root: JsonObject, offered: list[FileParameter]) -> JsonObject:
 
 
 def _with_path_property(holder: JsonObject, parameter: FileParameter, root: JsonObject) -> JsonObject:
+    """Return an object schema with a path property in place of, or just after, the file parameter."""
     declared = as_object(holder.get("properties"))
     forms = variants(declared.get(parameter.name), root, MAX_VARIANTS)
     is_required = parameter.name in as_list(holder.get("required"))
@@ -69,7 +76,7 @@ def _with_path_property(holder: JsonObject, parameter: FileParameter, root: Json
             properties[name] = parameter.usage.mark.remainder if parameter.usage.mark else schema
         properties |= path_property
     changed = holder | {"properties": properties | path_property}
-    if not declared:  # Some clients take a list of properties for the only ones.
+    if not declared:  # Some clients assume that the listed properties are the only ones allowed.
         changed.setdefault("additionalProperties", True)
     if "required" in holder:
         changed["required"] = _still_required(as_list(holder["required"]), parameter)
@@ -77,6 +84,7 @@ def _with_path_property(holder: JsonObject, parameter: FileParameter, root: Json
 
 
 def _still_required(names: list[Json], parameter: FileParameter) -> list[Json]:
+    """Return a `required` list without the parameters that the model may leave out when it gives a path."""
     if parameter.usage.offer is Offer.INSTEAD or parameter.usage.form is Form.UPLOAD_URL:
         optional = parameter.siblings.always_filled
     else:  # To require one of the two would take a union, which clients reject at the top level.
@@ -85,6 +93,10 @@ def _still_required(names: list[Json], parameter: FileParameter) -> list[Json]:
 
 
 def _path_schema(parameter: FileParameter, forms: list[JsonObject], is_required: bool) -> JsonObject:
+    """Return the schema of a path property, with its description for the model.
+
+    `forms` are the schema variants of the original parameter, and `is_required` says whether that was required.
+    """
     schema: JsonObject = {"type": "string"}
     if parameter.is_list:
         schema = {"type": "array", "items": schema}
@@ -125,6 +137,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _with_offer_in_prose(holder: JsonObject, parameter: FileParameter) -> JsonObject:
+    """Return an object schema in which a property's description ends with a sentence that offers a path."""
     assert parameter.described_in is not None
     name = parameter.described_in.name
     schema = as_object(holder["properties"][name])
@@ -143,7 +156,12 @@ def _with_offer_in_prose(holder: JsonObject, parameter: FileParameter) -> JsonOb
 
 
 def _with_references_mended(shown: JsonObject, root: JsonObject, changed: list[FileParameter]) -> JsonObject:
-    """Other parts of a schema may point at a replaced property, or require it."""
+    """Return the rewritten schema with its references to the changed properties repaired.
+
+    A `$ref` whose target was removed is inlined from the original, `root`. In `required` and `dependentRequired`, a
+    replaced property takes its path's name, and a property that has become optional is dropped, unless that same
+    subschema declares it.
+    """
     renamed = {item.name: item.path_name for item in changed if item.usage.offer is Offer.INSTEAD}
     optional = {item.name for item in changed if item.usage.offer is Offer.BESIDE}
 
@@ -164,7 +182,8 @@ def _with_references_mended(shown: JsonObject, root: JsonObject, changed: list[F
             node = node | {"required": required}
         if needs := as_object(node.get("dependentRequired")):
             node = node | {"dependentRequired": {current(name): still_needed(rest) for name, rest in needs.items()}}
-        if "oneOf" in node and "anyOf" not in node and optional:  # With fewer demands, branches may overlap.
+        # With fewer required properties, an input may match several branches, which `oneOf` would reject.
+        if "oneOf" in node and "anyOf" not in node and optional:
             node = without(node, "oneOf") | {"anyOf": node["oneOf"]}
         return node
 
@@ -172,7 +191,10 @@ def _with_references_mended(shown: JsonObject, root: JsonObject, changed: list[F
 
 
 def _with_true_description(tool: JsonObject, added: list[FileParameter]) -> JsonObject:
-    """It may tell the model to encode the file, or name a parameter that is no longer shown."""
+    """Return the tool with a note about the path parameters, if its description would otherwise mislead.
+
+    The description may tell the model to encode or upload the file itself, or name a parameter that is hidden.
+    """
     description = as_text(tool.get("description"))
     for item in added:
         if item.usage.form is Form.UPLOAD_URL:

@@ -1,4 +1,8 @@
-"""Finds and opens the file that a model named. It blocks: use a thread."""
+"""Resolves the path that a model gave, and opens the file. It blocks: use a thread.
+
+Only regular files are opened. `open_regular` reports where the open file really is, so that `policy` judges the file
+that will be sent, even if a symlink was swapped in meanwhile.
+"""
 
 import contextlib
 import difflib
@@ -17,7 +21,7 @@ from ...common.open_files import OpenFiles
 from ...common.text import excerpt
 from ...errors import FileError
 
-# Where chat products keep an attached file, on their side.
+# Where chat products keep attached files on their own servers. A model may mistake such a path for a local one.
 _SANDBOXES = ("/mnt/user-data/", "/mnt/data/", "/sessions/", "/home/claude/", "/home/sandbox/")
 _PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _MAX_LISTED = 5000
@@ -33,7 +37,9 @@ class NotFound(FileError):
 
 @attrs.frozen(eq=False)
 class LocalFile:
-    # For the log and the history.
+    """An open file that is to be uploaded, with the name and media type to send it under."""
+
+    # Where the content came from, usually a path. It is shown in messages, the log and the history.
     origin: str
     name: str
     media_type: str
@@ -49,11 +55,16 @@ class LocalFile:
 
 
 def made_absolute(path: Path, workspace: tuple[Path, ...]) -> Path:
+    """Return an absolute path, resolving a relative one against the workspace folders.
+
+    Raise `FileError` if that takes a workspace and there is none, or if the path names different files in several
+    folders.
+    """
     if path.is_absolute():
         return path
-    if _is_in_sandbox(path):  # On Windows it is not absolute, having no drive.
+    if _is_in_sandbox(path):  # On Windows, `/mnt/data/a` is not absolute, because it has no drive.
         raise missing(path)
-    if path.root and not workspace:  # Likewise. It is taken from the home folder's drive.
+    if path.root and not workspace:  # A Windows path with no drive gets the home folder's drive.
         return Path.home() / path
     if not workspace:
         raise NotFound(
@@ -89,6 +100,7 @@ def as_spelled_on_disk(path: Path) -> Path:
 
 
 def _plain(name: str) -> str:
+    """Normalize a name for comparison: no shell escapes, plain spaces and quotes, and composed accents."""
     with_plain_spaces = re.sub(r"\s", " ", re.sub(r"\\(\W)", r"\1", name))
     return unicodedata.normalize("NFC", with_plain_spaces).translate(_PLAIN_QUOTES)
 
@@ -98,6 +110,7 @@ def _is_in_sandbox(path: PurePath) -> bool:
 
 
 def missing(path: PurePath) -> NotFound:
+    """Return the error for a path that does not exist, with special advice for a path in a chat's sandbox."""
     if _is_in_sandbox(path):
         return NotFound(
             f"{path.as_posix()} is in the chat's sandbox, not on the computer that sends files. "
@@ -107,7 +120,7 @@ def missing(path: PurePath) -> NotFound:
 
 
 def near_misses(name: str, folders: Iterable[Path]) -> list[Path]:
-    """Return the files in or a little below these folders whose names are like `name`, the likest first."""
+    """Return the files in or a little below these folders whose names resemble `name`, the closest match first."""
     by_name: dict[str, list[Path]] = {}
     for folder in dict.fromkeys(folders):
         for path in itertools.islice(_files_below(folder), _MAX_LISTED):
@@ -135,7 +148,11 @@ def _files_below(folder: Path) -> Iterator[Path]:
 
 
 def real_path(path: Path) -> Path:
-    """Return a path with its links resolved. Windows cannot do that on a drive that rclone or Cryptomator mounts."""
+    """Return a path with its symlinks resolved.
+
+    Windows cannot resolve a path on a drive that rclone or Cryptomator mounts. The plain absolute path is used then,
+    provided that no part of it is a symlink.
+    """
     try:
         return Path(os.path.realpath(path))
     except OSError:
@@ -146,8 +163,12 @@ def real_path(path: Path) -> Path:
 
 
 def open_regular(real: Path, named: Path, owner: OpenFiles) -> tuple[UserFile, Path]:
-    """Also returns where the open file really is, in case a folder was swapped for a link meanwhile."""
-    _check_regular(named, real.stat())  # Merely opening some devices acts on them.
+    """Open the regular file at the resolved path `real`, and return it with its actual location.
+
+    The location differs from `real` if a folder was swapped for a symlink after the path was resolved. `named` is the
+    path to show in errors, and `owner` closes the file.
+    """
+    _check_regular(named, real.stat())  # Check first, since merely opening some devices has side effects.
     handle = open(real, "rb", buffering=0, opener=lambda path, flags: os.open(path, flags | _OPEN_FLAGS))  # noqa: SIM115
     file = UserFile(handle, owner, str(named))
     status = os.fstat(file.fileno())

@@ -1,4 +1,9 @@
-"""A tool's file parameters. `walk` finds them, and showing, sending and the commands all use them. No I/O."""
+"""The types that describe a tool's file parameters. No I/O.
+
+`walk` builds them, and `input_schema`, `plan` and the command-line client read them. A parameter's "holder" is the
+schema of the object that contains it. Holders are compared by identity, so these values apply only to the very schema
+object that they were found in.
+"""
 
 import enum
 
@@ -28,11 +33,11 @@ class FileEncoding:
 
     form: Form
     offer: Offer
-    # Whether the tool could have a use of its own for a path, as text or as a place on its side.
+    # Whether the tool could want a path unchanged, as plain text or as a location on the server.
     may_mean_a_path: bool = False
-    # What to set beside it when it holds a file.
+    # The sibling arguments to set when a file is sent, such as `{"encoding": "base64"}`.
     switch: JsonObject = attrs.field(factory=dict)
-    # Set if the schema itself marks it as a file.
+    # Set if the schema itself declares a file here, with `x-mcp-file`.
     mark: SchemaMark | None = None
 
 
@@ -46,17 +51,19 @@ class Property:
 
 @attrs.frozen(kw_only=True, eq=False)
 class FileParameter:
+    """One parameter that takes a file: where it is, how the file is encoded, and how a path is offered."""
+
     name: str
-    # Where the model gives the path. For `Offer.IN_PLACE` it is the `name`.
+    # The parameter in which the model gives the path. For `Offer.IN_PLACE` it is the same as `name`.
     path_name: str
     usage: FileEncoding
     is_list: bool = False
     siblings: Siblings = Siblings()
-    # The schema of the object that has it, which need not declare it. None if that object has no schema.
+    # The schema of the containing object, which need not declare this parameter. None if that object has no schema.
     holder: JsonObject | None = None
-    # The place of that object, where it has no schema.
+    # The place of the containing object in the arguments. Set only if `holder` is None.
     holder_place: JsonPath = ()
-    # Whose description offers the path, where no new property can.
+    # The property whose description offers the path, when no path property is added.
     described_in: Property | None = None
 
 
@@ -71,12 +78,14 @@ ATTACHMENT_SOURCE = FileParameter(
 
 @attrs.define
 class FileParameters:
+    """All the file parameters of the tool whose input schema is `root`."""
+
     root: JsonObject
     is_hosting: bool
     found: list[FileParameter] = attrs.field(factory=list)
     # The places that a rule says take no file.
     left_alone: tuple[JsonPath, ...] = ()
-    # A sentence for each rule of the user's that does not fit this tool.
+    # An error message for each of the user's rules that does not fit this tool's schema.
     faults: list[str] = attrs.field(factory=list)
     _by_holder: dict[int, list[FileParameter]] = attrs.field(init=False, factory=dict)
 
@@ -86,7 +95,10 @@ class FileParameters:
 
     @property
     def offered(self) -> list[FileParameter]:
-        """The rest only take a path that the model gives unasked, if only to say why it cannot be sent."""
+        """The parameters for which the model is told that it may give a path.
+
+        The others only handle a path that the model gives unprompted, if only to explain why it cannot be sent.
+        """
         return [
             parameter
             for parameter in self.found
@@ -95,22 +107,26 @@ class FileParameters:
         ]
 
     def declared_at(self, cursor: SchemaCursor) -> list[FileParameter]:
+        """Return the file parameters of the object whose schema the cursor is at."""
         return [parameter for form in cursor.forms for parameter in self._by_holder.get(id(form), ())]
 
     def undeclared_at(self, cursor: SchemaCursor, place: JsonPath) -> list[FileParameter]:
+        """Return the file parameters that are known by their object's place in the arguments, not by its schema."""
         without_schema = self._by_holder.get(id(None), ())
         found = [parameter for parameter in without_schema if is_at(place, (parameter.holder_place,))]
-        # At any depth, since a tool that runs other tools takes their arguments as a free-form object.
+        # Attachments match at any depth, since a tool that runs other tools takes their arguments as a free-form
+        # object.
         is_attachment = place[-2:] == ("attachments", ANY) or place[-1:] == ("attachment",)
         if is_attachment and not cursor.properties and not self.is_left_alone((*place, "source")):
             found.append(ATTACHMENT_SOURCE)
         return found
 
     def is_left_alone(self, place: JsonPath) -> bool:
+        """Return True if a rule says that this place, or one that contains it, takes no file."""
         return any(is_at(place[: len(left)], (left,)) for left in self.left_alone)
 
     def top_level_names(self) -> list[str]:
-        """The parameters, as they are shown, through which a local file can be sent."""
+        """Return the top-level parameters, named as the model sees them, that take a local file or contain one."""
         offered = self.offered
         if not offered:
             return []

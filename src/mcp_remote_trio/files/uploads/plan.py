@@ -1,4 +1,9 @@
-"""Decides which local files a call's arguments name. No I/O."""
+"""Decides which local files a call's arguments name. No I/O.
+
+`plan_uploads` walks the arguments beside their schema, and maps the path parameters that `input_schema` offered back to
+the tool's own. It works on a copy, and never modifies the caller's arguments. Whatever depends on the disk, such as
+whether a doubtful path exists, is left to `sending`.
+"""
 
 import collections
 import re
@@ -23,7 +28,7 @@ from .siblings import Siblings, is_switched_on
 _PATH_KEY = regex(r"paths?_?\d*$", re.I)
 _QUOTED_PATH = r"""['"](/|~|file:|[a-z]:\\)"""
 _PATH_KEY_IN_JSON = regex(rf"""(paths?_?\d*|source|ur[il])\\?['"]\s*:|{_QUOTED_PATH}""", re.I)
-# A JPEG's base64 starts with a slash.
+# Base64 can look like an absolute path: a JPEG's starts with "/9j/".
 _COULD_BE_BASE64 = regex(r"[A-Za-z0-9+/_=\r\n-]*")
 _CONTENT_WORDS = word_set("content contents data bytes blob payload base64 b64 raw")
 _SAYS_CONTENT = regex(r"base[ -]?64|\bb64\b|\bbinary\b|\bbytes?\b", re.I)
@@ -39,9 +44,9 @@ class Upload:
     # A path, or a `data:` URI.
     source: Text
     form: Form
-    # Why it is taken for a file. The debug log prints it.
+    # Why the value is treated as a file. The debug log prints this.
     reason: str
-    # It may be no path at all. If there is no such file, the value stays as it is.
+    # True if `source` may not be a path at all. If there is no such file, the value is then sent unchanged.
     is_doubtful: bool = False
     siblings: Siblings = Siblings()
     switch: JsonObject = attrs.field(factory=dict)
@@ -50,34 +55,43 @@ class Upload:
 
 @attrs.frozen(eq=False)
 class Mention:
-    """A string that is no upload, but that may be a path, or hold that of a saved file."""
+    """A string argument that is not an upload, but may be a path or may contain a saved file's path.
+
+    `put_back` decides whether a saved file's content belongs there.
+    """
 
     place: Place
     text: Text
-    # What the schema says of it.
+    # The schema's description and format for this argument.
     description: str = ""
 
     @property
     def key(self) -> str:
+        """The name of the nearest enclosing property, skipping list indexes."""
         return next((step for step in reversed(self.place) if isinstance(step, str)), "")
 
     @property
     def said(self) -> str:
+        """The words of the key, followed by the description."""
         return " ".join([*words(self.key), self.description])
 
     @property
     def takes_path(self) -> bool:
+        """Whether the key or description says that the parameter takes a path."""
         return bool(_SAYS_PATH.search(self.said)) or not _FILE_WORDS.isdisjoint(words(self.key)[-1:])
 
     @property
     def takes_content(self) -> bool:
+        """Whether the key or description says that the parameter takes a file's content, and mentions no path."""
         is_content = not _CONTENT_WORDS.isdisjoint(words(self.key)[-1:]) or _SAYS_CONTENT.search(self.said)
         return bool(is_content) and not _SAYS_PATH.search(self.said)
 
 
 @attrs.frozen
 class UploadPlan:
-    # A copy of the arguments under the gateway's own names. The places below are in it.
+    """The files to send with one tool call, and the arguments to put them into."""
+
+    # A copy of the arguments, with the gateway's own parameter names. Each upload and mention has its place in it.
     arguments: Json
     uploads: list[Upload]
     mentions: list[Mention]
@@ -86,7 +100,7 @@ class UploadPlan:
 
 
 def may_name_files(value: Json) -> bool:
-    """A quick test, which spares most calls a look at the schema."""
+    """Return True if the arguments might name a file. This quick test spares most calls a schema lookup."""
     if isinstance(value, dict):
         return any(_PATH_KEY.search(key) or may_name_files(item) for key, item in value.items())
     if isinstance(value, list):
@@ -97,7 +111,10 @@ def may_name_files(value: Json) -> bool:
 
 
 def surely_names_a_file(value: Json, key: str = "") -> bool:
-    """Return True if a path would be sent in a file's place, were the call made without its schema."""
+    """Return True if the arguments have a rooted path under a key that suggests a file, such as `file_path`.
+
+    Without the tool's schema, such a call would send the path where the file belongs.
+    """
     if isinstance(value, dict):
         return any(surely_names_a_file(item, name) for name, item in value.items())
     if isinstance(value, list):
@@ -107,6 +124,7 @@ def surely_names_a_file(value: Json, key: str = "") -> bool:
 
 
 def has_any_of(signs: tuple[str, ...], value: Json) -> bool:
+    """Return True if any string in a JSON value contains one of the substrings `signs`."""
     return any(sign in text for text in strings_in(value) for sign in signs)
 
 
@@ -121,14 +139,17 @@ def schema_suggested_by(value: Json) -> JsonObject:
 
 
 def plan_uploads(arguments: Json, parameters: FileParameters, signs: tuple[str, ...] = ()) -> UploadPlan:
-    """A string that holds one of the `signs` may mention a saved file."""
+    """Return the plan for one tool's arguments.
+
+    `signs` are substrings that suggest a saved file's path. A string that contains one becomes a `Mention`.
+    """
     planner = _Planner(parameters, signs)
     copied = planner.copy(arguments, SchemaCursor.of(parameters.root), (), ())
     return UploadPlan(copied, planner.uploads, planner.mentions, planner.taken_out > 0)
 
 
 def mentions_in(value: Json, signs: tuple[str, ...], place: Place = ()) -> Iterator[Mention]:
-    """Yield the mentions in a document, which has no schema."""
+    """Yield a `Mention` for each string that contains one of the `signs`, in a JSON document that has no schema."""
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from mentions_in(item, signs, (*place, key))
@@ -137,7 +158,11 @@ def mentions_in(value: Json, signs: tuple[str, ...], place: Place = ()) -> Itera
 
 
 class _Planner:
-    """Walks the arguments beside their schema. `place` is the way to a value, and `path` its pattern in the rules."""
+    """Copies the arguments while walking their schema, and collects the uploads and mentions.
+
+    In each method, `place` locates a value exactly, as in `("files", 0, "data")`. `path` is the same location as the
+    rules write it, with `*` for a list index.
+    """
 
     def __init__(self, parameters: FileParameters, signs: tuple[str, ...]) -> None:
         self.uploads: list[Upload] = []
@@ -151,6 +176,7 @@ class _Planner:
         self._list_forms: list[JsonObject] = []
 
     def copy(self, value: Json, cursor: SchemaCursor, place: Place, path: JsonPath) -> Json:
+        """Return a copy of a value with the tool's own parameter names, and plan the files that it names."""
         # A model may give one object for a list of them, or the reverse, and a lenient server takes that.
         if isinstance(value, dict) and cursor.types == {"array"}:
             return self._copy_object(value, cursor.item(), place, (*path, ANY))
@@ -166,6 +192,7 @@ class _Planner:
         return value
 
     def _plan_string(self, value: Json, cursor: SchemaCursor, place: Place, path: JsonPath) -> None:
+        """Record an upload if the value is a marker, or a mention if it may be or contain a path."""
         if marker := parse_marker(value):
             self.uploads.append(
                 Upload(
@@ -194,7 +221,10 @@ class _Planner:
         return copied
 
     def _copy_json_string(self, text: Text, cursor: SchemaCursor, place: Place, path: JsonPath) -> Json:
-        """Some clients send a list or an object as its JSON. It stays so unless it names a file."""
+        """Plan the files in a list or object that was sent as a JSON string, as some clients do.
+
+        Return the parsed value if it has an upload or one of our path parameters, and otherwise the string unchanged.
+        """
         uploads, mentions, taken_out = len(self.uploads), len(self.mentions), self.taken_out
         try:
             copied = self.copy(loads(text), cursor, place, path)
@@ -209,13 +239,17 @@ class _Planner:
         return text
 
     def _refuse_if_meant_for_us(self, text: str, path: JsonPath, error: MessageError) -> None:
+        """Raise `FileError` if malformed JSON seems to give a file's path, since that file would not be sent."""
         for parameter in [*self._parameters.found, ATTACHMENT_SOURCE]:
             key = rf"\b{re.escape(parameter.path_name)}\b"
             if re.search(rf"{key}\W{{1,5}}{_QUOTED_PATH}" if parameter.name == parameter.path_name else key, text):
                 raise FileError(f"`{'.'.join(path)}` was given as text that {error}. Give the list or object itself.")
 
     def _plan_parameter(self, holder: JsonObject, parameter: FileParameter, place: Place) -> bool:
-        """Plan the files that one parameter is given, and return True if there are any."""
+        """Plan the files that one parameter is given, and return True if there are any.
+
+        This modifies `holder`: the path parameter is removed, and its value moves to the tool's own parameter.
+        """
         before = len(self.uploads)
         sources = []
         if parameter.path_name != parameter.name and parameter.path_name in holder:
@@ -247,7 +281,10 @@ class _Planner:
         return len(self.uploads) > before
 
     def _plan_path_in_original(self, value: Json, parameter: FileParameter, place: Place, is_switched: bool) -> None:
-        """Plan a file whose path the model gave where the tool takes the file itself."""
+        """Plan an upload if the model gave a path in the tool's own parameter, which takes the file itself.
+
+        `is_switched` is True if the model also selected base64, so that the path cannot be meant as plain text.
+        """
         usage, reason = parameter.usage, f"`{parameter.name}` takes a file, and was given a path"
         if marker := parse_marker(value):
             if usage.form in (marker.form, Form.FILE_INPUT):
@@ -282,7 +319,10 @@ class _Planner:
 
 
 def _distinct(parameters: list[FileParameter], cursor: SchemaCursor) -> list[FileParameter]:
-    """The branches of a union may repeat a parameter, or give its name to something that is no file."""
+    """Return one parameter for each path name, since the branches of a union may repeat a parameter.
+
+    If another branch uses the name for something that is not a file, the parameter gets `may_mean_a_path`.
+    """
     counts = collections.Counter(parameter.name for parameter in parameters)
     distinct: dict[str, FileParameter] = {}
     for parameter in parameters:
@@ -297,6 +337,7 @@ def _is_json_list_of_paths(value: Json) -> bool:
 
 
 def _as_items(given: Json, parameter: FileParameter) -> list[Json]:
+    """Return a path parameter's value as a list, parsing a list that was sent as a JSON string."""
     if parameter.is_list and isinstance(given, str) and looks_like_json(given):
         try:
             given = loads(given)
@@ -306,6 +347,7 @@ def _as_items(given: Json, parameter: FileParameter) -> list[Json]:
 
 
 def _source_in(given: Json, parameter: FileParameter) -> Text:
+    """Return the path or `data:` URI in one value of a path parameter. Raise `FileError` for any other value."""
     marker = parse_marker(given)
     if marker is not None:
         return marker.path

@@ -1,12 +1,14 @@
-"""Decides whether a file may be sent. It blocks: use a thread.
+"""Decides whether a local file may be uploaded. It blocks: use a thread.
 
-1. Secrets are refused, with no override.
-2. Programs' own places are closed, except to documents and media.
-3. A text that holds a token is held back.
-4. If the client gives roots, we keep to them. `ARCADE_ALLOWED_DIRS` takes this rule's place.
-5. An archive's members are judged by rules 1 and 3.
+1. Secrets, such as SSH keys and `.env` files, are refused, with no override.
+2. Files in programs' own data folders are held back, except for documents and media.
+3. A text that contains a token, or a file with a name such as `secrets.yml`, is held back.
+4. If the client gives roots, files outside them are held back. `ARCADE_ALLOWED_DIRS` replaces this rule, and files
+   outside its folders are refused.
+5. An archive's members are judged by rules 1 and 3, and the archive is held back if one fails.
 
-Rules 2 to 5 raise doubts, which the person may wave aside.
+A refusal raises `FileError`. A file that is held back is returned with a `Doubt`, which the user may override: see
+`sending.Consent`.
 """
 
 import codecs
@@ -53,22 +55,26 @@ _OFFICE_TYPES = ("application/vnd.", "application/epub")
 
 @attrs.frozen
 class Doubt:
-    # It completes "The file ...".
+    """A reason not to send a file without the user's consent."""
+
+    # Completes the sentence "The file ...", as in "is outside the workspace".
     reason: str
-    # A copy elsewhere would raise it too.
+    # True if the doubt is not about the file's folder, so that a copy elsewhere would raise it too.
     is_about_content: bool = False
-    # It is about a secret inside an archive, which `--allow-dir` does not let through.
+    # True for a secret inside an archive, which `--allow-dir` does not let through.
     needs_a_person: bool = False
 
 
 @attrs.frozen
 class JudgedFile:
+    """An open file that the policy has not refused. If there are doubts, sending it needs the user's consent."""
+
     file: LocalFile
     doubts: tuple[Doubt, ...] = ()
 
 
 class UploadPolicy:
-    """For one call, since the folders may change."""
+    """Opens files under the rules above. Make one for each call, since the workspace folders may change."""
 
     def __init__(self, settings: Settings, saved_files: SavedFiles, workspace: Workspace) -> None:
         env = settings.env
@@ -78,26 +84,32 @@ class UploadPolicy:
         self._bases = (settings.terminal_folder,) if settings.terminal_folder else workspace.folders
         self._secrets = Secrets([env.state_dir, *settings.credential_files])
         self._places = ProgramPlaces()
+        # The folders of `--allow-dir`, whose files are sent without asking.
         self._unasked = _resolved(settings.allow_dirs, workspace)
         self._confined_to: list[Path] | None = None
         if env.allowed_dirs is not None:
             self._confined_to = [*_resolved(env.allowed_dirs, workspace), *self._unasked]
         download_folder = workspace.download_folder(env.download_dir)
         usual_folders = [Path.home() / name for name in ("Downloads", "Desktop", "Documents")]
+        # Where to look for a similar name when a file is missing.
         self._searched = [*(self._bases or usual_folders), download_folder, *self._unasked]
+        # Every folder that the user or the client has chosen in some way.
         self._chosen = [*workspace.folders, download_folder, *self._unasked, *(self._confined_to or ())]
 
     def exists(self, path: Path, or_a_folder: bool) -> bool:
+        """Return True if the path names a file or, with `or_a_folder`, is a folder's absolute path."""
         try:
             named = made_absolute(path, self._bases)
             self._refuse_share(named)
             found = as_spelled_on_disk(named)
-            # A folder counts too, so that it is refused. But "////" is base64, and "next.js" may be a word.
+            # A folder counts so that it gets an error later. The root and relative names do not count: "////" is
+            # base64, and "next.js" may be just a word.
             return found.is_file() or (or_a_folder and path.is_absolute() and bool(path.name) and found.is_dir())
         except (FileError, OSError):
             return False
 
     def open(self, path: Path, owner: OpenFiles) -> JudgedFile:
+        """Open and judge a file, which `owner` will close. Raise `FileError` if it is refused or cannot be read."""
         named = path
         try:
             named = made_absolute(path, self._bases)
@@ -110,7 +122,10 @@ class UploadPolicy:
             raise FileError(f"Cannot read {named}: {explain(error)}") from None
 
     def _suggestions_for(self, wanted: Path) -> str:
-        """Name the files that may have been meant. Only those that could be sent, since a name may be private."""
+        """Return "Did you mean ...?" for a missing file, or "" if no name is similar.
+
+        Only files that could be sent without asking are suggested, since even a file's name may be private.
+        """
         is_near = wanted.is_absolute() and len(wanted.parts) > 2 and not wanted.drive.startswith("\\\\")
         folders = [wanted.parent, *self._searched] if is_near else self._searched
         found = list(itertools.islice(filter(self._would_send, near_misses(wanted.name, folders)), _MAX_SUGGESTIONS))
@@ -122,8 +137,9 @@ class UploadPolicy:
         return False
 
     def _open(self, named: Path, owner: OpenFiles) -> JudgedFile:
+        """Apply all the rules to an absolute path: first those about its location, then those about its content."""
         self._refuse_share(named)
-        # First, so that a refusal does not reveal what exists.
+        # Check the location before looking for the file, so that a refusal does not reveal whether it exists.
         self._refuse_by_place(named, real_path(named))
         found = as_spelled_on_disk(named)
         real = real_path(found)
@@ -141,7 +157,7 @@ class UploadPolicy:
             raise _secret(named)
 
         location = Location(opened_at)
-        # What a bridge saved came from a gateway, wherever that bridge's download folder is.
+        # A file that a bridge saved came from a gateway, so its location raises no doubt, whichever folder that is.
         record = self._saved_files.find(str(found)) or self._saved_files.find(str(opened_at))
         is_saved = record is not None and record.describes(status) and record.has_head(file)
         doubts = (
@@ -155,11 +171,15 @@ class UploadPolicy:
         return JudgedFile(local, tuple(doubts))
 
     def _refuse_share(self, named: Path) -> None:
-        """Merely touching a network share hands it the user's Windows credentials."""
+        """Raise `FileError` for a UNC path outside the chosen folders.
+
+        Merely touching a network share hands it the user's Windows credentials.
+        """
         if named.drive.startswith("\\\\") and not any(map(named.is_relative_to, self._chosen)):
             raise FileError(f"{named} is on a network share. The bridge's option --allow-dir can allow it.")
 
     def _refuse_by_place(self, named: Path, real: Path) -> None:
+        """Raise `FileError` if either path is a secret's, or the resolved path is outside `ARCADE_ALLOWED_DIRS`."""
         location = Location(real)
         if self._secrets.include(location) or (named != real and self._secrets.include(Location(named))):
             raise _secret(named)
@@ -168,6 +188,7 @@ class UploadPolicy:
             raise FileError(f"{named} is outside the folders that files may be sent from: {allowed}. {_ADD_A_FOLDER}")
 
     def _doubts_by_place(self, named: Location, real: Location, is_document: bool) -> list[Doubt]:
+        """Return the doubts about a file's location: rules 2 and 4."""
         places = self._places
         if places.is_claudes_work(real) or (is_document and places.is_a_clients(real)):
             return []
@@ -180,7 +201,11 @@ class UploadPolicy:
         return doubts
 
     def _is_closed(self, location: Location) -> bool:
-        """The user has opened it by choosing a folder that is itself in such a place."""
+        """Return True if the location is in a program's data folder that the user has not opted into.
+
+        The user opts in by choosing a folder that is itself in such a place: a workspace of `~/.config/nvim` opens its
+        own files, but a workspace of `~` does not open `~/.config`.
+        """
         if not self._places.is_closed(location):
             return False
         around = [folder for folder in self._chosen if location.is_in(folder)]
@@ -188,6 +213,7 @@ class UploadPolicy:
 
 
 def _resolved(folders: tuple[Path, ...], workspace: Workspace) -> list[Path]:
+    """Return the folders as absolute paths. A relative one is joined to each workspace folder."""
     absolute = [folder for folder in folders if folder.is_absolute()]
     relative = [folder for folder in folders if not folder.is_absolute()]
     return absolute + [base / folder for folder in relative for base in workspace.folders]
@@ -213,6 +239,7 @@ def _search(file: UserFile, head: bytes) -> tuple[Token | None, bool]:
 
 
 def _doubts_by_content(path: PurePath, token: Token | None, is_document: bool) -> list[Doubt]:
+    """Return the doubt, if any, about a file's token or suspicious name: rule 3."""
     if token is not None:
         return [Doubt(f"holds what looks like {token.kind}, on line {token.line}", is_about_content=True)]
     if has_suspect_name(path) and not is_document:
@@ -242,6 +269,7 @@ def _doubts_by_members(file: UserFile, name: str) -> list[Doubt]:
 
 
 def _may_be_text(head: bytes) -> bool:
+    """Return True unless a file's first bytes have a known format's signature and are not text."""
     return media.sniff(head) is None or media.is_text(head)
 
 
@@ -259,6 +287,7 @@ def _has_document_signature(head: bytes) -> bool:
 
 
 def _as_stream(file: UserFile) -> IO[bytes]:
+    """Return a buffered stream over an open file. Closing the stream leaves the file open."""
     return open(file.fileno(), "rb", closefd=False)
 
 

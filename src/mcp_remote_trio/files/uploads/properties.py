@@ -1,6 +1,7 @@
-"""A property of an object in a tool's input schema, reduced to what detection asks of it. No I/O.
+"""Reduces the properties of a tool's input schema to the facts that file detection uses. No I/O.
 
-What descriptions say about parameters. No I/O.
+`InputField` is one property, with its `$ref`s and unions flattened. `ToolProse` finds what the tool's own description
+says about a property. The server controls both texts and schemas, so the work on each is capped.
 """
 
 import functools
@@ -21,7 +22,7 @@ _WORD = regex(r"\w+")
 _LONGEST_ENTRY = 400
 _LONGEST_READ = 8000
 
-# Clauses whose words do not describe what is to be given.
+# Clauses that do not describe the expected input: negations, and remarks on the result or on what the server does.
 _ASIDES = regex(
     r"(\b(without|no|not|never)|n't|\b(instead|in place) of|\brather than)\b[^.,;)]{0,50}"
     r"|\b(omit|strip|remov|exclud)\w* [^.,;)]{0,20}\b(data\W|prefix)[^.;)]{0,50}"
@@ -31,14 +32,23 @@ _ASIDES = regex(
     re.I,
 )
 
+# The most schema variants to follow for one property. A larger union is not a string, and following it for each
+# property would take quadratic time.
+MAX_VARIANTS = 32
+_COMPANION_NAME = regex(r"name|type|mime|encod|format|mode|kind|size|length|bytec|md5|sha|hash|digest|checksum", re.I)
+_SAYS_BINARY = regex(r"64|binary", re.I)
+
 
 def without_negations(text: str) -> str:
-    """Without what it denies, and what it says of the result."""
+    """Return a description without its negated clauses and its remarks about the tool's result.
+
+    Otherwise "Plain text, not base64" and "Returns base64" would both count as asking for base64.
+    """
     return _ASIDES.sub("", text[:_LONGEST_READ])
 
 
 class ToolProse:
-    """A tool's description. Python servers often describe their parameters only there."""
+    """A tool's description, indexed by parameter. Python servers often describe their parameters only there."""
 
     def __init__(self, description: str, names: Set[str]) -> None:
         """`names` are those of the tool's parameters."""
@@ -46,14 +56,16 @@ class ToolProse:
         self.text = description[:_LONGEST_READ]
 
     def entry_for(self, name: str) -> str:
+        """Return the text after a parameter's label, as in "image (str): text", or "" if it has no label."""
         return self._entries.get(name, "")
 
     def sentences_with(self, name: str) -> str:
+        """Return the sentences that mention a parameter's name, joined into one string."""
         return ". ".join(self._sentences.get(name.lower(), ()))
 
     @functools.cached_property
     def _entries(self) -> dict[str, str]:
-        # A URI scheme in a list, as in "file: or data: URI", is no label.
+        # Drop the colon of a URI scheme in a list, as in "file: or data: URI", so that it is not taken for a label.
         text = re.sub(r":(?=,? (or|and|UR[IL])\b)", "", self.text)
         labels = [label for label in _LABEL.finditer(text) if label[1] in self._labels]
         ends = [label.start() for label in labels[1:]] + [len(text)]
@@ -68,23 +80,20 @@ class ToolProse:
         return by_word
 
 
-# A union of more is not a string, and following it for each property would take quadratic time.
-MAX_VARIANTS = 32
-_COMPANION_NAME = regex(r"name|type|mime|encod|format|mode|kind|size|length|bytec|md5|sha|hash|digest|checksum", re.I)
-_SAYS_BINARY = regex(r"64|binary", re.I)
-
-
 @attrs.frozen(kw_only=True)
 class InputField:
+    """One property of an object schema, merged over its `$ref`s and union branches."""
+
     name: str
-    # For a list, the next four are about its items.
+    # If this is True, `types`, `choices`, `formats` and `is_encoded` describe the list's items.
     is_list: bool
     types: set[str]
     choices: tuple[Json, ...] | None
     formats: list[str]
+    # Whether the schema has `contentEncoding: base64`.
     is_encoded: bool
     description: str
-    # What the tool's description says of it.
+    # What the tool's own description says about this property.
     prose: str = ""
 
     @classmethod
@@ -109,6 +118,7 @@ class InputField:
 
     @classmethod
     def undeclared(cls, name: str) -> "InputField":
+        """Return a plain string field, for a property that the schema does not declare."""
         return cls.of(name, {"type": "string"}, {})
 
     @property
@@ -121,7 +131,7 @@ class InputField:
 
     @property
     def may_accompany_a_file(self) -> bool:
-        """Whether it may be a file's name, type, size or digest, or a switch for its encoding."""
+        """Whether the field may be a file's name, type, size or digest, or a switch for its encoding."""
         if self.types == {"boolean"} or self.is_list:
             return bool(_SAYS_BINARY.search(f"{self.name} {self.text}")) or self.name in ("args", "flags", "options")
         return bool(_COMPANION_NAME.search(self.name))

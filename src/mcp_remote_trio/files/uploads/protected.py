@@ -1,11 +1,11 @@
-"""Files that are never uploaded, whoever agrees to it. Names are compared without case. It blocks: use a thread.
+"""Recognizes, for the upload policy, the files and folders that hold credentials. It blocks: use a thread.
 
-Where a path is, by the identity of the folders above it. It blocks: use a thread.
+- `Secrets` knows the files that are never uploaded, whoever agrees to it.
+- `ProgramPlaces` knows programs' own data folders, where credentials have names that no list can foresee.
+- `Location` tells both of them whether a path is inside a folder.
 
-One folder has many spellings: through a link or a bind mount, in another case, or under macOS's
-/System/Volumes/Data.
-
-Programs' own places, where credentials are kept under names that no list can know. It blocks: use a thread.
+Another spelling of a path must not get around a check. So names are compared without case, a backup such as `.env.bak`
+counts as its original, and folders are compared by device and inode.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ Identity = tuple[int, int]
 
 
 def identity_of(path: Path) -> Identity | None:
+    """Return a path's device and inode numbers, or None if they are not available."""
     try:
         status = os.stat(path)
     except OSError:
@@ -34,10 +35,16 @@ def identity_of(path: Path) -> Identity | None:
 
 
 class Location:
+    """A path, with the identities of the folders above it, for testing whether it is inside a folder.
+
+    Comparing strings is not enough, because one folder has many spellings: through a symlink or a bind mount, in
+    another case, or under macOS's /System/Volumes/Data.
+    """
+
     def __init__(self, path: Path) -> None:
-        """The path is absolute, and need not exist."""
+        """`path` must be absolute, but need not exist."""
         self.path = path
-        # The names that lead down to it from each folder above it, and none from itself.
+        # For the path and each folder above it, the names that lead from there down to the path.
         self._names_below: dict[Identity, tuple[str, ...]] = {}
         for above in (path, *path.parents):
             identity = identity_of(above)
@@ -45,7 +52,7 @@ class Location:
                 self._names_below.setdefault(identity, path.parts[len(above.parts) :])
 
     def below(self, folder: Path) -> tuple[str, ...] | None:
-        """The names that lead from the folder to here. None if this is elsewhere."""
+        """Return the names that lead from `folder` down to this path, or None if the path is not inside it."""
         if self.path.is_relative_to(folder):
             return self.path.parts[len(folder.parts) :]
         identity = identity_of(folder)
@@ -55,7 +62,10 @@ class Location:
         return any(self.below(folder) is not None for folder in folders)
 
     def spelled_from(self, folder: Path) -> str | None:
-        """As `below`, in lower case and with a slash after each name, for matching."""
+        """Return the result of `below` as a string to match patterns against, such as ".ssh/id_rsa/".
+
+        It is in lower case, with a slash after each name.
+        """
         names = self.below(folder)
         return None if names is None else "".join(f"{name.casefold()}/" for name in names)
 
@@ -74,11 +84,12 @@ _CLIENTS_UNDER_HOME = regex(
 )
 _CLIENTS_UNDER_SETTINGS = regex(r"(claude|code|code - insiders|vscodium|cursor|windsurf)/")
 _CLIENTS_UNDER_TEMP = regex(r"claude|codex-clipboard|opencode-clipboard")
-# Claude Desktop keeps there what a task was given and what it made, text included.
+# Where Claude Desktop keeps the files that a task was given and those that it made, text files included.
 _CLAUDES_WORK = regex(r"claude/(local-agent-mode-sessions/([^/]+/)*?)?(outputs|uploads)/[^.]")
 
 
 def settings_folders() -> list[Path]:
+    """Return the folders where programs may keep their settings, on any platform. They need not exist."""
     return [Path.home() / name for name in SETTINGS_UNDER_HOME] + _named_by(_SETTINGS_VARIABLES)
 
 
@@ -88,10 +99,13 @@ def unix_places(*paths: str) -> list[Path]:
 
 
 def _named_by(variables: tuple[str, ...]) -> list[Path]:
+    """Return the absolute paths that these environment variables hold."""
     return [Path(value) for name in variables if os.path.isabs(value := os.environ.get(name, ""))]
 
 
 class ProgramPlaces:
+    """The folders where programs keep their own data, such as `~/.config`, `~/Library`, `AppData` and `/etc`."""
+
     def __init__(self) -> None:
         self._home = Path.home()
         self._temp = Path(tempfile.gettempdir())
@@ -100,11 +114,16 @@ class ProgramPlaces:
         hidden = [entry for entry in _entries(self._home) if entry.name.startswith(".")]
         hidden += [entry for entry in _entries(self._home / ".config") if entry.is_symlink()]
         places = [*hidden, *self._settings, *_named_by(_DATA_VARIABLES), *unix_places("/etc")]
-        # A hidden link to the home folder or the like would close the user's own files.
+        # Skip a place that contains the user's own folders. A hidden symlink to the home folder would otherwise close
+        # all of them.
         users = [Location(self._home / name) for name in ("Documents", "Desktop", "Downloads", "Pictures")]
         self._closed = [place for place in places if not any(folder.is_in(place) for folder in users)]
 
     def is_closed(self, location: Location) -> bool:
+        """Return True if the location is in a program's data folder.
+
+        Cloud drives and temporary folders are exempt, though macOS and Windows keep them inside such folders.
+        """
         from_home = location.spelled_from(self._home) or ""
         if _OPEN_UNDER_HOME.match(from_home):
             return False
@@ -117,7 +136,7 @@ class ProgramPlaces:
         return bool(_CLOSED_UNDER_HOME.match(from_home)) or location.is_in(*self._closed)
 
     def is_a_clients(self, location: Location) -> bool:
-        """Whether it is where an MCP client keeps what was pasted or attached."""
+        """Return True if the location is in a folder where an MCP client keeps pasted or attached files."""
         return (
             _matches_from(location, [self._home], _CLIENTS_UNDER_HOME)
             or _matches_from(location, self._settings, _CLIENTS_UNDER_SETTINGS)
@@ -125,6 +144,7 @@ class ProgramPlaces:
         )
 
     def is_claudes_work(self, location: Location) -> bool:
+        """Return True if the location is among the uploads or outputs of a Claude Desktop task."""
         return _matches_from(location, self._settings, _CLAUDES_WORK)
 
 
@@ -138,7 +158,7 @@ def _entries(folder: Path) -> list[Path]:
     return []
 
 
-# Folders and files under the home folder.
+# The tables from here on define what `Secrets` refuses. First, the folders and files under the home folder.
 _UNDER_HOME = word_set(
     ".ssh .aws .gnupg .kube .docker .arcade .azure .oci .boto .s3cfg .mcp-auth .fastmcp .password-store .pki "
     ".vault-token .terraformrc .terraform.d .cargo/credentials .cargo/credentials.toml .gem/credentials "
@@ -153,7 +173,7 @@ _UNDER_HOME = word_set(
     ".local/share/uv/credentials .zsh_sessions .bash_sessions Library/Keychains Library/Cookies Library/Safari "
     "Library/Containers/com.apple.Safari"
 )
-# Under each place where a system keeps its programs' settings.
+# Secret folders and files under each of the `settings_folders`.
 _UNDER_SETTINGS = {"GitHub CLI", "Microsoft Edge", "Claude/Local Storage", "Claude/Local State"} | word_set(
     "gcloud gh hub glab-cli git/credentials git/config op rclone doctl heroku pip pypoetry uv containers helm "
     "sops age Claude/config.json Claude/Cookies Claude/Network Code/User/settings.json Cursor/User/settings.json "
@@ -170,14 +190,14 @@ _SYSTEM = word_set(
     "/proc /sys /dev /run/secrets /var/run/secrets /etc/shadow /etc/shadow- /etc/gshadow /etc/sudoers /etc/ssh "
     "/etc/ssl/private /etc/kubernetes /Library/Keychains"
 )
-# It is under /dev, but only a folder for temporary files.
+# Exempt: it is under /dev, but is only a folder for temporary files.
 _SHARED_MEMORY = Path("/dev/shm")
-# Variables that move one of the above elsewhere.
+# Environment variables that move one of the secret places above elsewhere.
 _RELOCATIONS = word_set(
     "GNUPGHOME KUBECONFIG DOCKER_CONFIG CLOUDSDK_CONFIG GH_CONFIG_DIR AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE "
     "GOOGLE_APPLICATION_CREDENTIALS AZURE_CONFIG_DIR NETRC HISTFILE"
 )
-# Wherever they are.
+# Folders and files with these names are secret wherever they are.
 _FOLDER_NAMES = word_set(".ssh .aws .gnupg .kube .git")
 _FILE_NAMES = word_set(
     ".env .env.* .env-* .env_* *.env .envrc .dev.vars .netrc _netrc .git-credentials .npmrc .pypirc .pgpass .my.cnf "
@@ -188,7 +208,7 @@ _FILE_NAMES = word_set(
     ".claude.json* config.toml.backup* .*_history .history .histfile fish_history consolehost_history.txt "
     "cookies.sqlite logins.json key4.db"
 )
-# These usually hold credentials, but not always, so the person may allow one.
+# Files with these names usually hold credentials, but not always, so the user may allow one.
 _SUSPECT_NAMES = word_set(
     "secret.* secrets.* *.secret *.secrets .secrets* *[._-]secret.* *[._-]secrets.* credentials credentials.* "
     "*[._-]credentials.* passwords.* *[._-]passwords.* *?passwords*.csv token token.json token.txt .token "
@@ -197,7 +217,7 @@ _SUSPECT_NAMES = word_set(
     "*.key wallet.dat *.1pux *.1pif bitwarden_*export* lastpass_*export* *recovery?codes* *backup?codes* cookies.txt "
     "*.har *.keytab .sentryclirc .boto .s3cfg .yarnrc.yml .terraformrc database.yml sftp.json sftp-config.json"
 )
-# A file with such an ending is about a secret, and is none itself.
+# A file with such an extension, like `.env.example`, is about a secret and is not one itself.
 _TEMPLATE_OR_DOCUMENT = regex(r".*\.(example|sample|template|dist|mdx?|png|jpe?g|pdf)")
 _SOURCE_CODE = regex(r"(?!wp-config).*\.(py|[cm]?[jt]sx?|vue|svelte|go|rs|rb|java|kt|swift|php|cs|c|cpp|h|tf|rst|html)")
 # A client's config holds its servers' keys, in a project as in the home folder.
@@ -225,6 +245,8 @@ _MAX_LINK_SEARCH = 5000
 
 
 class Secrets:
+    """The files that are never uploaded: keys, credential stores, browser profiles, shell histories and the like."""
+
     def __init__(self, ours: Iterable[Path]) -> None:
         """`ours` are the bridge's own folders and files."""
         settings = [folder for folder in settings_folders() if folder.is_dir()]
@@ -235,13 +257,14 @@ class Secrets:
         self._users_places += [*map(Path, filter(os.path.isabs, relocated)), *ours]
 
     def include(self, location: Location) -> bool:
-        # Under WSL, Windows has a second home folder.
+        """Return True if the location is a secret file or is inside a secret folder. Only the path is judged."""
+        # Under WSL there is a second home folder, on the Windows side. The archive test matches a home folder anywhere.
         is_on_windows_side = _WINDOWS_HOME.match(location.path.as_posix())
         if _is_secret_anywhere(location.path) or (is_on_windows_side and is_secret_in_archive(location.path)):
             return True
         if location.is_in(*unix_places(*_SYSTEM)) and not location.is_in(_SHARED_MEMORY):
             return True
-        # By name too, since a place may not exist yet, or be spelled in another case.
+        # Match by name as well as by identity, since a place may not exist yet, or may be spelled in another case.
         for folder, names in self._by_folder:
             spelled = location.spelled_from(folder) or ""
             places = tuple(f"{name.casefold()}/" for name in names)
@@ -250,6 +273,7 @@ class Secrets:
         return location.is_in(*self._users_places)
 
     def include_hard_link(self, status: os.stat_result) -> bool:
+        """Return True if the file with this status is a hard link to a file inside one of the user's secret folders."""
         if status.st_nlink < 2:
             return False
         for path in _files_in(self._users_places):
@@ -260,7 +284,10 @@ class Secrets:
 
 
 def is_secret_in_archive(member: PurePath) -> bool:
-    """Judge an archive's member by its path alone. Any folder in the archive may be a copy of a home folder."""
+    """Return True if an archive member's path is that of a secret.
+
+    Any folder in the archive may be a copy of a home folder, so `backup/me/.docker/config.json` counts.
+    """
     spellings = _with_originals(f"/{member.as_posix().casefold()}/")
     return _is_secret_anywhere(member) or any(
         place in spelled for spelled in spellings for place in _PLACES_IN_AN_ARCHIVE
@@ -268,7 +295,10 @@ def is_secret_in_archive(member: PurePath) -> bool:
 
 
 def _with_originals(path: str) -> list[str]:
-    """Return a lower-case path, and each path that it may be a copy of, as one mark after another is taken off."""
+    """Return a lower-case path, followed by each path that it may be a copy of.
+
+    Each step removes one backup mark from each name: "a (1).json.bak" gives "a.json.bak" and then "a.json".
+    """
     spellings = [path]
     while (
         original := "/".join(_MARK_OF_A_COPY.sub("", name, count=1) for name in spellings[-1].split("/"))
@@ -278,12 +308,14 @@ def _with_originals(path: str) -> list[str]:
 
 
 def _is_secret_anywhere(path: PurePath) -> bool:
+    """Return True if the path has a name that is secret in any folder, such as `.ssh`, `.env` or `.mcp.json`."""
     spellings = _with_originals(f"/{path.as_posix().casefold()}/")
     is_in_secret_folder = any(not _FOLDER_NAMES.isdisjoint(spelled.split("/")) for spelled in spellings)
     return is_in_secret_folder or any(map(_CLIENT_CONFIG.search, spellings)) or _has_name(path, _FILE_NAMES)
 
 
 def has_suspect_name(path: PurePath) -> bool:
+    """Return True if the file's name suggests credentials. Source code such as `secrets.py` is exempt."""
     return _has_name(path, _SUSPECT_NAMES) and not _SOURCE_CODE.fullmatch(_with_originals(path.name.casefold())[-1])
 
 
@@ -292,6 +324,7 @@ def holds_private_key(text: str) -> bool:
 
 
 def _has_name(path: PurePath, globs: frozenset[str]) -> bool:
+    """Return True if the file, or one that it is a copy of, matches a glob and is not a template or a document."""
     names = _with_originals(path.name.casefold())
     return not _TEMPLATE_OR_DOCUMENT.fullmatch(names[-1]) and any(map(_pattern_for(globs).match, names))
 
@@ -302,6 +335,7 @@ def _pattern_for(globs: frozenset[str]) -> re.Pattern[str]:
 
 
 def _files_in(places: Iterable[Path]) -> Iterator[Path]:
+    """Yield the files under each folder, up to `_MAX_LINK_SEARCH` for each."""
     for place in places:
         below = (Path(folder, name) for folder, _, names in os.walk(place) for name in names)
         yield from itertools.islice(below, _MAX_LINK_SEARCH)

@@ -1,13 +1,14 @@
-"""Puts back the files that we took out of a document, when the document returns in a later call. It blocks.
+"""Restores the files that we took out of a document, when the model sends that document back. It blocks.
 
-Otherwise a read, an edit and a write would lose each picture and publish a local path. What comes back is
-exactly what was taken out, or the write is refused. A file is known in one of three ways:
+A download replaces a document's embedded files by local paths. Without this module, a read, an edit and a write would
+lose each picture and publish a local path. What is put back is exactly what was taken out, or the write is refused. A
+file is recognized in one of three ways:
 
 - By a stand-in, `PATH#embedded-ID`, which we leave inside a text, and which can only mean those bytes.
 - By its path as a whole value, under the key that it was taken from.
 - By its path as a picture's source in markup, if it came out of a `data:` URI.
 
-Any other path in a text is only a path.
+Any other path in a text is left as it is.
 """
 
 import functools
@@ -39,12 +40,15 @@ _READ_AGAIN = "It stands for a picture or file in this text. Read the document a
 
 @functools.lru_cache(maxsize=8)
 def signs_of_saved_files(folder: Path) -> tuple[str, ...]:
-    """Return strings of which a text has one if it mentions a saved file."""
+    """Return the substrings that show a text may mention a file saved in `folder`.
+
+    The first is the stand-in mark, and the rest are spellings of the folder's path.
+    """
     return STAND_IN_MARK, *_spellings_of(f"{folder}{os.sep}")
 
 
 def _spellings_of(path: str) -> list[str]:
-    """A model may write a path as JSON or a URL does."""
+    """Return the ways that a model may write a path: plain, JSON-escaped or percent-encoded."""
     spellings = [
         path,
         json.dumps(path)[1:-1],
@@ -55,7 +59,7 @@ def _spellings_of(path: str) -> list[str]:
 
 
 class PutBack:
-    """Serves one call, and holds its files open for as long as `owner` is."""
+    """Puts back the saved files of one call. They stay open until `owner` is closed."""
 
     def __init__(self, folder: Path, saved_files: SavedFiles, owner: OpenFiles) -> None:
         # The files that have been put back so far, by path.
@@ -66,7 +70,10 @@ class PutBack:
         self._signs = signs_of_saved_files(folder)
 
     def in_mention(self, mention: Mention, depth: int) -> Text:
-        """Return the string with its files put back. It will be `depth` times JSON inside a string."""
+        """Return a mention's text with its files put back, or the same object if there are none.
+
+        `depth` is the number of JSON strings that the text is nested in, which decides how often it is escaped.
+        """
         record = self._record_at(mention.text)
         if record is not None:
             return self._in_place_of_path(mention, record, depth)
@@ -104,6 +111,11 @@ class PutBack:
             return None
 
     def _in_place_of_path(self, mention: Mention, record: SavedRecord, depth: int) -> Text:
+        """Return the value to send for an argument that is exactly a saved file's path.
+
+        That is the file's content if the key is one that the file was taken from, and otherwise the path. Raise
+        `FileError` if the parameter seems to want content but the key does not match, since the encoding is unknown.
+        """
         key = Origin.key_for(mention.key, is_in_list=isinstance(mention.place[-1], int))
         # A tool's own `content` parameter takes all sorts of things, and is not a part of a document.
         is_own_parameter = len(mention.place) == 1 and not depth and mention.takes_content
@@ -120,12 +132,13 @@ class PutBack:
         return mention.text
 
     def _in_text(self, mention: Mention, depth: int) -> Text:
+        """Return a text with each stand-in, and each picture source that is a saved file, replaced by the content."""
         placeholders = SpanPlaceholders()
         masked = placeholders.mask(mention.text)
         pieces, position = [], 0
         for found in _pattern_for(self._folder).finditer(masked):
             start, record, spelling = self._meant_by(found, position)
-            # As all of a path parameter, a stand-in is meant as a path.
+            # A stand-in that is the whole value of a path parameter is meant as a path, and stays.
             if record is not None and (start or found.end() < len(masked) or not mention.takes_path):
                 start -= len("file://") if masked.endswith("file://", position, start) else 0
                 pieces += [masked[position:start], placeholders.mask(self._spelled(record, spelling, depth))]
@@ -133,7 +146,11 @@ class PutBack:
         return placeholders.unmask("".join([*pieces, masked[position:]])) if pieces else mention.text
 
     def _meant_by(self, found: re.Match[str], earliest: int) -> tuple[int, SavedRecord | None, Spelling]:
-        """Return where the path of a stand-in or of a picture's source starts, its file, and how that was written."""
+        """Resolve a match of `_pattern_for` into its path's offset, its saved file and the file's original spelling.
+
+        The record is None if the match is not one of ours. The path is not looked for before the offset `earliest`.
+        Raise `FileError` if the match is ours, but the original bytes cannot be restored.
+        """
         if found["name"]:
             record = self._saved_files.find(str(self._folder / found["name"]))
             spellings = [origin.spelling for origin in (record.origins if record else ()) if origin.spelling.prefix]
@@ -157,6 +174,7 @@ class PutBack:
         return end - len(written), record, stand_in.spelling
 
     def _spelled(self, record: SavedRecord, spelling: Spelling, depth: int) -> Text:
+        """Return a saved file's content, encoded as the original document had it, and record the file in `files`."""
         if record.path not in self.files:
             try:
                 opened = self._saved_files.open(record, self._owner)
@@ -170,6 +188,7 @@ class PutBack:
 
 
 def _unless_replaced(record: SavedRecord) -> SavedRecord:
+    """Return the record, or raise `FileError` if its path has also stood for other bytes, and so is ambiguous."""
     if record.is_replacement:
         raise FileError(f"{record.path} has been replaced since it was saved. {_READ_AGAIN}")
     return record

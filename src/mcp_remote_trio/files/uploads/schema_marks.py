@@ -1,4 +1,7 @@
-"""`x-mcp-file` in a tool's input schema ("File Arguments"). No I/O."""
+"""Reads `x-mcp-file`, the keyword by which an input schema declares a file parameter. No I/O.
+
+The files extension defines it, under "File Arguments". A subschema that has the keyword is called "marked".
+"""
 
 import enum
 
@@ -24,7 +27,10 @@ class ExtensionMode(enum.Enum):
 
 @attrs.frozen(kw_only=True)
 class SchemaMark:
-    # Otherwise it is a string that takes a `data:` URI, as in the earlier proposal SEP-2356.
+    """What a marked schema says about the file that it takes."""
+
+    # True for the extension's file object. False for a string that takes a `data:` URI, as in the earlier proposal
+    # SEP-2356.
     is_object: bool
     is_list: bool
     accept: tuple[str, ...]
@@ -36,7 +42,7 @@ class SchemaMark:
 
     @property
     def limits(self) -> list[str]:
-        """Sentences for the model."""
+        """Sentences that tell the model the accepted types and the size limit."""
         sentences = []
         if self.accept:
             sentences.append(f"Accepted types: {excerpt(', '.join(self.accept), 400)}.")
@@ -46,7 +52,7 @@ class SchemaMark:
 
 
 def mark_on(schema: Json, root: JsonObject) -> SchemaMark | None:
-    """For one property: its own mark, or that of its items or of a branch."""
+    """Return the mark on a property's schema, on its list items or on a union branch. None if there is no mark."""
     forms = variants(schema, root, _MAX_VARIANTS)
     in_items = next(filter(is_marked, item_variants(forms, root, _MAX_VARIANTS)), None)
     marked = in_items or next(filter(is_marked, forms), None)
@@ -73,7 +79,7 @@ def is_marked(schema: Json) -> bool:
 
 
 def without_marked_definitions(root: JsonObject) -> JsonObject:
-    """A model is not to be shown the shape of a file, which it would try to fill in."""
+    """Return the schema without its marked definitions. A model that saw a file object would try to fill it in."""
     for keyword in ("$defs", "definitions"):
         if definitions := as_object(root.get(keyword)):
             root = root | {keyword: {name: item for name, item in definitions.items() if not is_marked(item)}}
@@ -81,6 +87,7 @@ def without_marked_definitions(root: JsonObject) -> JsonObject:
 
 
 def _unmarked(schema: Json, root: JsonObject, depth: int) -> JsonObject | None:
+    """Return a schema without its marked branches, or None if only null, or nothing, would remain."""
     if not isinstance(schema, dict) or is_marked(schema) or not depth:
         return None
     if not _leads_to_a_mark(schema, root):

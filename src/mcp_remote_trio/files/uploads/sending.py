@@ -1,8 +1,9 @@
-"""Carries out a plan: opens the files that a request names, and puts them into its arguments.
+"""Carries out an upload plan: opens the files that a request names, and puts them into its arguments.
 
 Every file is opened and allowed before any is hosted or sent, so a request that is refused sends nothing.
 
-Asks the person about a file that the policy doubts. The client shows the question; the model never sees it.
+`Sender` does the work. For a file that the policy doubts, `Consent` asks the user through an elicitation request. The
+client shows that question, and the model never sees it.
 """
 
 import logging
@@ -44,6 +45,12 @@ from .siblings import switch_values
 from .spooling import WRITTEN_BY_THE_MODEL, file_of_data_uri, spooled_file_text
 from .tokens import first_token
 
+log = logging.getLogger(__name__)
+
+MAX_FILES = 100
+# A longer string may be a file's content and not a path, so it is not logged unless such a file exists.
+_USUAL_PATH = 260
+
 # The form needs a field. Codex with full access accepts an empty form unseen, and VS Code cannot submit one.
 _FORM = {
     "type": "object",
@@ -53,19 +60,23 @@ _FORM = {
 
 
 class NotAllowed(FileError):
+    """The policy doubts the files in `doubted`, and the user has not consented to sending them."""
+
     def __init__(self, message: str, doubted: list[JudgedFile]) -> None:
         super().__init__(message)
         self.doubted = doubted
 
 
 class Consent:
+    """Asks the user about doubted files, and remembers which ones the user has allowed."""
+
     def __init__(self, gateway: Url) -> None:
         self._gateway = gateway
-        # With the doubts, so that a file that has since gained a token is asked about again.
+        # The key includes the doubts, so that a file that has since gained a token is asked about again.
         self._given: set[tuple[str, tuple[Doubt, ...]]] = set()
 
     async def obtain(self, files: list[JudgedFile], tools: str, request: Request, caller: Caller) -> None:
-        """One question covers all the files of a call."""
+        """Return if every file may be sent, and otherwise raise `NotAllowed`. One question covers all the files."""
         doubted = [item for item in files if item.doubts and (item.file.origin, item.doubts) not in self._given]
         if not doubted:
             return
@@ -85,6 +96,10 @@ class Consent:
         raise NotAllowed(f"{findings} Only the user can allow that. {_way_out(doubted)}", doubted)
 
     async def _ask(self, doubted: list[JudgedFile], tools: str, caller: Caller) -> str | None:
+        """Show the consent form, and return the user's action, or None if the request failed.
+
+        Accepting the form without ticking "Send" counts as "decline".
+        """
         these = "this file" if len(doubted) == 1 else f"these {len(doubted)} files"
         lines = [f"Send {these} to {self._gateway}, for its tool {excerpt(tools, 160)}?"]
         for item in doubted:
@@ -101,7 +116,10 @@ class Consent:
 
 
 def _shows_forms(capabilities: JsonObject) -> bool:
-    """Before there were two modes, an empty object meant forms."""
+    """Return True if the client supports form elicitation.
+
+    An empty capability object means forms, as it did before the protocol had a URL mode.
+    """
     modes = capabilities.get("elicitation")
     return isinstance(modes, dict) and ("form" in modes or "url" not in modes)
 
@@ -111,16 +129,11 @@ def _reasons(item: JudgedFile) -> str:
 
 
 def _way_out(doubted: list[JudgedFile]) -> str:
+    """Return advice for the model on what the user can do to have these files sent."""
     is_about_content = any(doubt.is_about_content for item in doubted for doubt in item.doubts)
     copy = "put a copy without the secret in the workspace" if is_about_content else "copy the file into the workspace"
     folder = os.path.dirname(doubted[0].file.origin)
     return f"Do not work around this. The user can {copy}, or start the bridge with --allow-dir for {folder}."
-
-
-log = logging.getLogger(__name__)
-
-MAX_FILES = 100
-_USUAL_PATH = 260
 
 
 @attrs.frozen(eq=False)
@@ -128,35 +141,42 @@ class PlannedCall:
     """The plan for one tool's arguments. A dispatcher's request may hold several."""
 
     plan: UploadPlan
-    # The place of those arguments in the request's own.
+    # Where this tool's arguments are within the request's arguments.
     place: Place
     call: ToolCall
     ledger: HistoryWriter
-    # Whether it is an inner tool of which this process has seen no description.
+    # True for a tool that is called through a dispatcher, and whose schema this process has not seen.
     is_unknown: bool = False
 
 
 @attrs.define(eq=False)
 class Attachment:
-    """A file that goes with a call. For a parameter that the files extension marks, it stands in the arguments."""
+    """A file that goes with a call.
+
+    For `Form.FILE_INPUT`, this object itself is put in the arguments, for the files extension's layer to replace.
+    """
 
     file: LocalFile
     call: ToolCall
     ledger: HistoryWriter
     form: Form = Form.BASE64
     mark: SchemaMark | None = None
-    # Whether its bytes are in the request itself.
+    # Whether the file's bytes are inline in the request.
     is_inside: bool = False
 
     async def note(self, event: Event, host: str | None = None) -> None:
+        """Record an event for this file in the history."""
         await self.ledger.note(event, [(self.file.origin, self.file.size)], host)
 
     async def go_inside(self) -> None:
+        """Mark the file as inline in the request, and record it in the history as sent."""
         self.is_inside = True
         await self.note("sent")
 
 
 class Sender:
+    """Opens, checks and encodes the files of each request. It owns the user's consents and the upload host."""
+
     def __init__(
         self, settings: Settings, saved_files: SavedFiles, workspaces: WorkspaceFinder, supervisor: Supervisor
     ) -> None:
@@ -166,7 +186,8 @@ class Sender:
         self._workspaces = workspaces
         self._consent = Consent(settings.gateway)
         self._host = UploadHost(env.upload_base, env.upload_port, supervisor) if env.upload_base else None
-        # A request that passes here again, for another round or after a sign-in, sends the same bytes.
+        # The open files of each request, cached so that another round, or a retry after a sign-in, sends the same
+        # bytes.
         self._opened = weakref.WeakKeyDictionary[OpenFiles, dict[Text, JudgedFile]]()
 
     async def send(
@@ -187,7 +208,9 @@ class Sender:
                 added = await trio.to_thread.run_sync(upload.siblings.values_for, file, holder)
                 added |= switch_values(holder, upload.switch, file.media_type)
                 changes[call] += [set_to((*upload.place[:-1], key), value) for key, value in added.items()]
-                if upload.form is Form.UPLOAD_URL:  # The store may check these against what the tool was told.
+                # Use the name and type that the tool is told, since the storage service may check the upload against
+                # them.
+                if upload.form is Form.UPLOAD_URL:
                     name, media_type = (
                         as_text(holder.get(key)) for key in (upload.siblings.name, upload.siblings.media_type)
                     )
@@ -211,6 +234,8 @@ class Sender:
         return request, attachments
 
     async def _put_back(self, call: PlannedCall, put_back: PutBack) -> list[Change]:
+        """Return the changes that restore saved files in a call's arguments, after checking each file's size."""
+
         def find_changes() -> list[Change]:
             texts = {mention: put_back.in_mention(mention, depth_of(call.place)) for mention in call.plan.mentions}
             return [set_to(mention.place, text) for mention, text in texts.items() if text is not mention.text]
@@ -223,6 +248,7 @@ class Sender:
     async def _open_all(
         self, calls: dict[PlannedCall, PutBack], request: Request, progress: Progress
     ) -> dict[tuple[PlannedCall, Upload], LocalFile]:
+        """Open the file of every upload, and get the user's consent for those that the policy doubts."""
         if not any(call.plan.uploads or (call.is_unknown and call.plan.mentions) for call in calls):
             return {}
         policy = await trio.to_thread.run_sync(
@@ -248,6 +274,7 @@ class Sender:
     async def _open(
         self, upload: Upload, ledger: HistoryWriter, policy: UploadPolicy, put_back: PutBack, owner: OpenFiles
     ) -> JudgedFile:
+        """Open one upload's file or `data:` URI and check its size. A refusal is recorded in the history."""
         source, opened = upload.source, self._opened.setdefault(owner, {})
         named = WRITTEN_BY_THE_MODEL
 
@@ -273,6 +300,11 @@ class Sender:
         return opened[source]
 
     def _check_size(self, file: LocalFile, mark: SchemaMark | None = None, has_target: bool = False) -> None:
+        """Raise `TooLarge` if a file is over the tool's limit or ours.
+
+        A file that has a schema mark or an upload URL (`has_target`) need not travel inline, so the limit for downloads
+        applies to it.
+        """
         env = self._settings.env
         if mark is not None and mark.max_size is not None and file.size > mark.max_size:
             raise TooLarge(f"{file.origin} is {over_limit(file.size, mark.max_size)}, which the tool sets.")
@@ -292,6 +324,7 @@ class Sender:
         )
 
     async def _value_for(self, form: Form, attachment: Attachment, depth: int, owner: OpenFiles) -> Json:
+        """Return the argument value that carries a file in this form. For a hosted URL, publish the file first."""
         file = attachment.file
         if form is Form.FILE_INPUT:
             return attachment
@@ -312,7 +345,11 @@ class Sender:
 
 
 def _real_uploads(calls: Iterable[PlannedCall], policy: UploadPolicy) -> list[tuple[PlannedCall, Upload]]:
-    """Return the uploads without the doubtful ones that name no file. Raise if a file's path would go in its place."""
+    """Return the planned uploads, without the doubtful ones that name no existing file.
+
+    Raise `FileError` if a tool whose schema is unknown is given a local file's path, since the tool would get the path
+    and not the file.
+    """
     uploads = []
     for call in calls:
         uploads += [
@@ -331,7 +368,7 @@ def _real_uploads(calls: Iterable[PlannedCall], policy: UploadPolicy) -> list[tu
 
 
 def _may_be_content(source: Text, policy: UploadPolicy) -> bool:
-    """What a model gives in place of a path by mistake must stay out of the log."""
+    """Return True if a supposed path may really be a file's content or a secret, which must stay out of the history."""
     if not isinstance(source, str) or is_data_uri(source):
         return False
     is_plainly_a_path = looks_local(source) and len(source) <= _USUAL_PATH and first_token(source) is None
@@ -346,6 +383,7 @@ def _names_a_file(source: Text, policy: UploadPolicy, or_a_folder: bool = True) 
 
 
 def describe_refusal(files: list[LocalFile], cause: Exception, outcome: Outcome) -> str:
+    """Return the message for the model when the gateway rejects a request's inline files as too large."""
     names = ", ".join(file.name for file in files)
     size = sum(file.size for file in files)
     encoded = sum(base64_size(file.size) for file in files)

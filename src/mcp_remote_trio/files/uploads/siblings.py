@@ -1,8 +1,12 @@
-"""The parameters beside a file that can be filled in from it.
+"""Finds and fills in the parameters that go with a file parameter in the same object.
 
-A wrong guess writes a file's name into somebody's record, so each must plainly be about the file.
+There are two kinds:
 
-A parameter that says whether the content beside it is text or base64. No I/O.
+- A switch says whether the content is text or base64, as in `"encoding": "base64"`.
+- `Siblings` take the file's name, media type, size or digest. A wrong guess writes a file's name into somebody's
+  record, so each must plainly be about the file.
+
+There is no I/O, except that computing a digest reads the file.
 """
 
 import base64
@@ -20,7 +24,7 @@ if TYPE_CHECKING:
     from .opening import LocalFile
 
 
-# In a switch's value, it stands for the file's media type.
+# In a switch's value, this stands for the file's media type.
 TYPE_PLACEHOLDER = "{type}"
 
 _SELECTS = word_set("encoding encode encoded format type mode kind")
@@ -31,9 +35,34 @@ _SAYS_BASE64 = regex(r"\bbase64\b", re.I)
 _FLAG = regex(r"(?<![\w-])--base64\b")
 _TYPE_SUFFIX = regex(r"(?<![\w/:])[\w/<>-]*;base64(?!,)")
 
+BASE64_WORDS = word_set("base64 b64 encoded")
+_FILE_WORDS = word_set("file image pdf document attachment audio video")
+# If a file parameter's name has only these words, its object as a whole stands for the file, so a `name` beside it is
+# the file's name.
+_PLAIN_WORDS = word_set("file content contents data bytes blob source url uri download")
+_SAYS_FILE_NAME = regex(r"\bfile ?name|\bname\b.*\b(file|attachment)\b", re.I)
+_SAYS_MEDIA_TYPE = regex(r"\bmime|media type|\b(file|attachment)\b|\b(image|text|application|audio|video)/", re.I)
+# Matches a description that is about a part of the file, a file on the server, or the file that the tool will make.
+_SAYS_ANOTHER_FILE = regex(
+    r"\b(to|be) (extract|download|read|retriev|fetch|find|look|search|get|open|delet|remov|replac|match|select|pull)"
+    r"|\b(output|result(ing)?|generated|converted|existing|previous|exported|returned|desired|member|entry|pattern|glob|filter)\b"
+    r"|\b(inside|within|in|from) (the|this|an?) (\w+ )?(archive|zip|tar|bundle|package)\b"
+    r"|\b(inside|from) (the|this|an?) (\w+ )?(e-?mail|message)\b"
+    r"|\bconvert (it )?(in)?to\b|^only\b",
+    re.I,
+)
+
+
+_SIZE_NAME = regex(r"(file|content|upload)?(size|length)(inbytes|bytes)?|byte(size|length|count)")
+_DIGEST_NAME = regex(r"(file|content)?(hash|digest|checksum)?(md5|sha1|sha256|sha512)?(hash|digest|checksum|hex|sum)?")
+_ALGORITHM = regex(r"md5|sha-?(?:1|256|512)")
+
 
 def find_switch(content: InputField, others: list[InputField]) -> JsonObject:
-    """What to set for base64. Empty if there is no switch."""
+    """Return the argument that tells the tool `content` is base64, such as `{"encoding": "base64"}`, or `{}`.
+
+    A parameter that selects the format of the tool's result does not count.
+    """
     for other in others:
         is_about_result = not _ABOUT_THE_RESULT.isdisjoint(other.words) or _SAYS_RESULT.search(other.description)
         if other.name == content.name or is_about_result:
@@ -45,6 +74,7 @@ def find_switch(content: InputField, others: list[InputField]) -> JsonObject:
 
 
 def _value_for_base64(switch: InputField, said: str) -> Json:
+    """Return the value that makes this parameter select base64, or None if it is not such a switch."""
     if switch.types == {"boolean"}:
         return True if _BOOLEAN_NAME.fullmatch(normalized_key(switch.name)) else None
     if switch.types != {"string"}:
@@ -64,7 +94,10 @@ def _value_for_base64(switch: InputField, said: str) -> Json:
 
 
 def switch_values(holder: JsonObject, switch: JsonObject, media_type: str) -> JsonObject:
-    """Return the values that turn a switch on. They replace the model's, which are often only the defaults."""
+    """Return the arguments that turn a switch on.
+
+    They replace the model's values, which are often only the defaults. A list keeps its items and gains ours.
+    """
     values = {}
     for name, value in switch.items():
         given = as_list(holder.get(name))
@@ -75,6 +108,7 @@ def switch_values(holder: JsonObject, switch: JsonObject, media_type: str) -> Js
 
 
 def is_switched_on(holder: JsonObject, switch: JsonObject) -> bool:
+    """Return True if there is a switch, and the arguments in `holder` already select base64 with it."""
     return bool(switch) and all(_has_value(holder.get(name), value) for name, value in switch.items())
 
 
@@ -84,28 +118,6 @@ def _has_value(given: Json, wanted: Json) -> bool:
     if isinstance(wanted, str) and isinstance(given, str):
         return given.endswith(wanted.removeprefix(TYPE_PLACEHOLDER))
     return bool(given == wanted)
-
-
-BASE64_WORDS = word_set("base64 b64 encoded")
-_FILE_WORDS = word_set("file image pdf document attachment audio video")
-# A parameter named only with these does not say whose file it is, so its object is the file.
-_PLAIN_WORDS = word_set("file content contents data bytes blob source url uri download")
-_SAYS_FILE_NAME = regex(r"\bfile ?name|\bname\b.*\b(file|attachment)\b", re.I)
-_SAYS_MEDIA_TYPE = regex(r"\bmime|media type|\b(file|attachment)\b|\b(image|text|application|audio|video)/", re.I)
-# It is about a part of the file, a file that the server has, or the one that the tool will make.
-_SAYS_ANOTHER_FILE = regex(
-    r"\b(to|be) (extract|download|read|retriev|fetch|find|look|search|get|open|delet|remov|replac|match|select|pull)"
-    r"|\b(output|result(ing)?|generated|converted|existing|previous|exported|returned|desired|member|entry|pattern|glob|filter)\b"
-    r"|\b(inside|within|in|from) (the|this|an?) (\w+ )?(archive|zip|tar|bundle|package)\b"
-    r"|\b(inside|from) (the|this|an?) (\w+ )?(e-?mail|message)\b"
-    r"|\bconvert (it )?(in)?to\b|^only\b",
-    re.I,
-)
-
-
-_SIZE_NAME = regex(r"(file|content|upload)?(size|length)(inbytes|bytes)?|byte(size|length|count)")
-_DIGEST_NAME = regex(r"(file|content)?(hash|digest|checksum)?(md5|sha1|sha256|sha512)?(hash|digest|checksum|hex|sum)?")
-_ALGORITHM = regex(r"md5|sha-?(?:1|256|512)")
 
 
 @attrs.frozen
@@ -125,11 +137,13 @@ class Digest:
 
 @attrs.frozen
 class Siblings:
+    """The parameters that can be filled in from a file. `name`, `media_type` and `label` hold parameter names."""
+
     name: str | None = None
     media_type: str | None = None
     # The only media types allowed, if there is such a list.
     choices: tuple[Json, ...] | None = None
-    # An id that only the client would know, and that the server merely requires.
+    # A parameter that the server requires but only the client would know, such as `file_id`. It gets the file's name.
     label: str | None = None
     size: InputField | None = None
     digests: tuple[Digest, ...] = ()
@@ -141,6 +155,7 @@ class Siblings:
 
     @property
     def always_filled(self) -> list[str]:
+        """The parameters that are filled in for any file, so that the model may leave them out."""
         media_type = self.media_type if self.choices is None else None
         return [name for name in (self.name, media_type, self.label) if name] + self.measures
 
@@ -157,11 +172,16 @@ class Siblings:
 
 
 def stem_of(name: str) -> list[str]:
+    """Return the words of a parameter's name, without those for the encoding: `logo_base64` gives `["logo"]`."""
     return [word for word in words(re.sub(r"(?i)base_64", "base64", name)) if word not in BASE64_WORDS]
 
 
 def find_siblings(parameter: str, fields: list[InputField], *, is_alone: bool, is_nested: bool) -> Siblings:
-    """With several files in one object, a sibling must share its file's prefix."""
+    """Find the parameters among `fields` that take the name and media type of the file in `parameter`.
+
+    Unless the file is the only one in its object (`is_alone`), a sibling must share its prefix, as `logo_filename` does
+    with `logo_base64`. `is_nested` says that the object may stand for the file, so that a bare `name` can count.
+    """
     strings = {
         normalized_key(field.name): field
         for field in fields
@@ -181,7 +201,7 @@ def find_siblings(parameter: str, fields: list[InputField], *, is_alone: bool, i
 
 
 def with_measures(siblings: Siblings, fields: list[InputField]) -> Siblings:
-    """Add those of the fields that take the file's size or a digest of it."""
+    """Return the siblings with those of the fields added that take the file's size or a digest of it."""
     digests = []
     for field in fields:
         name, said = normalized_key(field.name), field.text.lower()
@@ -196,6 +216,7 @@ def with_measures(siblings: Siblings, fields: list[InputField]) -> Siblings:
 
 
 def _name_among(strings: dict[str, InputField], prefixes: list[str], stem: list[str], is_the_file: bool) -> str | None:
+    """Return the name of the parameter that takes the file's name, or None."""
     for prefix in prefixes:
         if field := strings.get(f"{prefix}filename"):
             return field.name
@@ -211,12 +232,14 @@ def _name_among(strings: dict[str, InputField], prefixes: list[str], stem: list[
 
 
 def _media_type_among(strings: dict[str, InputField], prefixes: list[str]) -> InputField | None:
+    """Return the parameter that takes the file's media type, or None."""
+
     def named(*endings: str) -> list[InputField]:
         keys = (prefix + ending for prefix in prefixes for ending in endings)
         return [strings[key] for key in keys if key in strings]
 
     candidates = named("mimetype", "mime")
-    # A CMS has content types of another sort.
+    # In a CMS, "content type" means a kind of entry, so these names need a look at the description.
     candidates += [field for field in named("contenttype", "mediatype") if _may_be_media_type(field)]
     candidates += [field for field in named("type") if "mime" in field.text.lower()]
     return next(iter(candidates), None)
@@ -227,7 +250,7 @@ def _may_be_media_type(field: InputField) -> bool:
 
 
 def siblings_in_prose(description: str) -> Siblings:
-    """For an object whose fields are only named in its description."""
+    """Return the name and media type parameters of an object whose fields are named only in its description."""
     named = {normalized_key(word): word for word in re.findall(r"""(?<=['"`])\w+(?=['"`])|\w+(?=:)""", description)}
     name = named.get("filename") or named.get("name")
     return Siblings(name, named.get("mimetype") or named.get("contenttype"))

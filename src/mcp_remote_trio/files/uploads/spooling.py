@@ -1,4 +1,8 @@
-"""Content that has to be converted before it is sent, which goes through a nameless file. It blocks: use a thread."""
+"""Converts content for upload through an anonymous temporary file. It blocks: use a thread.
+
+A `data:` URI is decoded into a file, and a text file is escaped into a JSON string, so that neither result has to be
+held in memory.
+"""
 
 import codecs
 import contextlib
@@ -20,12 +24,17 @@ from ...errors import FileError
 from .. import media
 from .opening import LocalFile
 
+# The `origin` of a `LocalFile` that was made from a data: URI.
 WRITTEN_BY_THE_MODEL = "(a data: URI)"
 _HEAD_BYTES = 8192
 _NAME_PARAMETER = regex(r";\s*(?:file)?name=\"?([^;\"]+)", re.I)
 
 
 def file_of_data_uri(uri: Text, owner: OpenFiles) -> LocalFile:
+    """Decode a `data:` URI into a temporary file.
+
+    The name comes from the URI's `name` or `filename` parameter, or else is "file" with the type's extension.
+    """
     header, _, start = start_of(uri).lstrip().partition(",")
     content = start if isinstance(uri, str) else LongText((start, *uri.parts[1:]))
     parameters = [parameter.strip() for parameter in header.lower().split(";")]
@@ -39,9 +48,11 @@ def file_of_data_uri(uri: Text, owner: OpenFiles) -> LocalFile:
 
 
 def _blocks_of(content: Text, is_base64: bool) -> Iterable[bytes]:
+    """Return the bytes of a `data:` URI's payload, which is base64 or percent-encoded text."""
     if not is_base64:
         text = content if isinstance(content, str) else json.loads(encode(content).whole())
-        # Models leave % unescaped, and "20%de" is then not the byte 0xDE.
+        # Models leave % unescaped, so "20%de" may not mean the byte 0xDE. If unquoting gives invalid UTF-8, keep the
+        # text.
         with contextlib.suppress(UnicodeError):
             text = unquote(text, errors="strict")
         return [text.encode(errors="replace")]
@@ -54,12 +65,15 @@ def _blocks_of(content: Text, is_base64: bool) -> Iterable[bytes]:
 
 
 def spooled_file_text(source: LocalFile, depth: int, owner: OpenFiles) -> LongText:
-    """Return a file's text. A byte order mark is no part of it, and line ends stay as they are."""
+    """Return a file's text as a string on disk. A byte order mark is dropped, and line endings are kept."""
     return spooled_text(_pieces_of_text(source), depth, owner)
 
 
 def spooled_text(pieces: Iterable[str], depth: int, owner: OpenFiles) -> LongText:
-    """Return the pieces as one string on disk, escaped for a place that is `depth` times JSON inside a string."""
+    """Join the pieces into one JSON-escaped string on disk.
+
+    `depth` is the number of JSON strings that the value is nested in. Each adds one more round of escaping.
+    """
 
     def escaped(text: str) -> bytes:
         for _ in range(depth + 1):
@@ -71,9 +85,10 @@ def spooled_text(pieces: Iterable[str], depth: int, owner: OpenFiles) -> LongTex
 
 
 def _pieces_of_text(source: LocalFile) -> Iterator[str]:
+    """Yield a file's decoded text in blocks. Raise `FileError` if the file is not text."""
     encoding = media.encoding_of(source.file.read(0, min(4, source.size)))
     not_text = FileError(f"{source.origin} is not UTF-8 text, so it cannot be sent as text. Send it as base64.")
-    # Nearly any bytes are valid UTF-16, so that counts only with its mark.
+    # Nearly any bytes are valid UTF-16, so that encoding is accepted only with a byte order mark.
     if encoding.endswith(("-le", "-be")):
         raise not_text
     try:
@@ -86,6 +101,7 @@ def _pieces_of_text(source: LocalFile) -> Iterator[str]:
 
 
 def spool(blocks: Iterable[bytes], owner: OpenFiles) -> UserFile:
+    """Write the blocks to an anonymous temporary file, which `owner` will close."""
     try:
         handle = temporary_file()
         try:

@@ -1,4 +1,4 @@
-"""Tokens of well-known formats in a text. No I/O."""
+"""Searches a text for API keys and tokens of well-known formats, for the upload policy. No I/O."""
 
 import functools
 import re
@@ -7,10 +7,10 @@ import attrs
 
 from ...common.text import regex
 
-# So much of a text is searched at a time.
+# The size up to which a text is read whole: to search an archive's member, or to put files back into a document.
 SMALL_TEXT_BYTES = 2**20
 
-# Of JSON, a URL or a terminal.
+# A JSON, URL or terminal escape, such as `\n` or `%20`. It ends in a letter or digit, but a token may follow it.
 _ENDS_IN_AN_ESCAPE = regex(r"(\\[a-z]|\\u\w{4}|%\w\w|\[[0-9;]*m)\Z")
 # Each starts with a fixed prefix, so that a search is quick and an ordinary word never matches.
 _FORMATS = {
@@ -52,7 +52,7 @@ _FORMATS = {
 
 @attrs.frozen
 class Token:
-    """It does not hold the token itself, so no message can."""
+    """The kind of a token and its line number. The token itself is not stored, so no message can leak it."""
 
     kind: str
     line: int
@@ -67,8 +67,9 @@ def first_token(text: str) -> Token | None:
 
 
 def _start_of(pattern: re.Pattern[str], text: str) -> int | None:
+    """Return the offset of the pattern's first match that does not start in the middle of a word, or None."""
     for match in pattern.finditer(text):
-        # Checked here, since a pattern that starts by looking behind is searched many times slower.
+        # This is checked in code, because a pattern that starts with a lookbehind is many times slower to search for.
         before = text[max(0, match.start() - 16) : match.start()]
         is_inside_a_word = before[-1:].isalnum() and match[0][0].isalnum() and not _ENDS_IN_AN_ESCAPE.search(before)
         if not is_inside_a_word:

@@ -1,6 +1,14 @@
-"""The one walk of a tool's input schema, which yields its file parameters. No I/O.
+"""Walks a tool's input schema to find its file parameters. No I/O.
 
-Which properties of a schema have been found to take a file, or to take none. No I/O.
+`find_file_parameters` is the entry point. Each source of knowledge makes claims that a property takes a file, or takes
+none. The first claim on a property wins, so the sources run in order of trust:
+
+1. The user's rules, and then the built-in ones.
+2. `x-mcp-file` marks in the schema.
+3. OpenAI's `openai/fileParams` in the tool's `_meta`.
+4. The heuristics in `detection`.
+
+The claims then become `FileParameter`s, each with its siblings and a name for its path.
 """
 
 import itertools
@@ -18,113 +26,7 @@ from .properties import MAX_VARIANTS, InputField, ToolProse
 from .schema_marks import KEYWORD, ExtensionMode, SchemaMark, is_marked, mark_on
 from .siblings import Siblings, find_siblings, siblings_in_prose, stem_of, with_measures
 
-
-@attrs.frozen
-class Claim:
-    field: InputField
-    usage: FileEncoding
-    described_in: Property | None = None
-    # Given where they cannot be found among the object's declared properties.
-    siblings: Siblings | None = None
-
-
-@attrs.frozen
-class _Wanted:
-    # None: the place is to be left alone.
-    usage: FileEncoding | None
-    siblings: Siblings | None
-
-
-class Claims:
-    """The first claim on a property stands, so rules go before detection."""
-
-    def __init__(self, root: JsonObject) -> None:
-        # Those whose object has no schema, with that object's place.
-        self.without_holder: list[tuple[JsonPath, Claim]] = []
-        self._root = root
-        self._by_holder: dict[int, dict[str, Claim | None]] = {}
-        self._left_alone: set[int] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self._by_holder or self.without_holder)
-
-    def add(self, holder: JsonObject, claim: Claim) -> None:
-        if id(holder) not in self._left_alone:
-            self._by_holder.setdefault(id(holder), {}).setdefault(claim.field.name, claim)
-
-    def on(self, holder: JsonObject) -> list[Claim]:
-        return [claim for claim in self._by_holder.get(id(holder), {}).values() if claim is not None]
-
-    def add_at(self, place: JsonPath, usage: FileEncoding | None, siblings: Siblings | None = None) -> str | None:
-        """Claim whatever is at a rule's place. Returns why that cannot be done, to follow "but"."""
-        if len(place) > 1 and place[-1] == ANY:  # `images.*` is the list `images`.
-            place = place[:-1]
-        return self._descend(SchemaCursor.of(self._root), (), place, None, _Wanted(usage, siblings))
-
-    def _descend(
-        self, cursor: SchemaCursor, above: JsonPath, below: JsonPath, parent: Property | None, wanted: _Wanted
-    ) -> str | None:
-        step, rest = below[0], below[1:]
-        if "array" in cursor.types and step == ANY and rest:
-            return self._descend(cursor.item(), (*above, ANY), rest, parent, wanted)
-        matches = [
-            Property(holder, name)
-            for holder in cursor.forms
-            for name in as_object(holder.get("properties"))
-            if step in (ANY, name)
-        ]
-        if not matches:
-            return self._claim_undeclared(cursor, above, below, parent, wanted)
-        if rest:
-            faults = [self._descend(cursor.at(m.name), (*above, m.name), rest, m, wanted) for m in matches]
-        else:
-            faults = [self._claim_declared(match, wanted) for match in matches]
-        return faults[0] if all(faults) else None
-
-    def _claim_declared(self, target: Property, wanted: _Wanted) -> str | None:
-        schema = target.holder["properties"][target.name]
-        if wanted.usage is None:
-            self.leave_alone(target)
-            self.leave_all_inside([schema])
-            return None
-        field = InputField.of(target.name, schema, self._root)
-        if field.types and "string" not in field.types:
-            return f"{excerpt(field.name)!r} takes {' or '.join(sorted(field.types))}, not a string."
-        for name in wanted.usage.switch:
-            beside = target.holder["properties"]
-            if name not in beside and not is_open([target.holder]):
-                return f"the tool has no {excerpt(name)!r} beside it to set.{did_you_mean(name, beside)}"
-        self.add(target.holder, Claim(field, wanted.usage, target))
-        return None
-
-    def _claim_undeclared(
-        self, cursor: SchemaCursor, above: JsonPath, below: JsonPath, parent: Property | None, wanted: _Wanted
-    ) -> str | None:
-        if cursor.types == {"array"}:
-            return f"that is in a list. Write {'.'.join((*above, ANY, *below))!r}."
-        if not is_open(cursor.forms):
-            return f"the tool has no {excerpt(below[0])!r} there.{did_you_mean(below[0], cursor.properties)}"
-        name = below[-1]
-        holders = [form for form in cursor.forms if "object" in types_of([form])] if len(below) == 1 else []
-        if wanted.usage is None:
-            for holder in holders:
-                self.leave_alone(Property(holder, name))
-            return None
-        claim = Claim(InputField.undeclared(name), wanted.usage, parent, wanted.siblings)
-        for holder in holders:
-            self.add(holder, claim)
-        if not holders:
-            self.without_holder.append(((*above, *below[:-1]), claim))
-        return None
-
-    def leave_alone(self, target: Property) -> None:
-        self._by_holder.setdefault(id(target.holder), {}).setdefault(target.name, None)
-
-    def leave_all_inside(self, schemas: list[Json]) -> None:
-        self._left_alone.update(map(id, reachable(schemas, self._root)))
-
-
-# Every tool with a file parameter has one of these in its entry, and few others do.
+# Every tool with a file parameter has one of these substrings in its listing entry, and few other tools do.
 _SIGNS = (
     "64",
     "byte",
@@ -147,20 +49,142 @@ _SAYS_FILE = regex(r"file|path|data", re.I)
 _OPENAI_FILE_PARAMS = "openai/fileParams"
 _OPENAI_USAGE = FileEncoding(Form.HOSTED_URL, Offer.BESIDE)
 _OPENAI_SIBLINGS = Siblings("file_name", "mime_type")
-# What Resend calls them, for an attachment that Arcade lists as a bare object.
+# Resend's names for an attachment's file name and media type. Arcade lists that attachment as a bare object.
 _BESIDE_A_URL = Siblings("filename", "content_type")
 
 
+@attrs.frozen
+class Claim:
+    """A finding that one field takes a file, and how."""
+
+    field: InputField
+    usage: FileEncoding
+    described_in: Property | None = None
+    # Set when the siblings cannot be found among the object's declared properties.
+    siblings: Siblings | None = None
+
+
+@attrs.frozen
+class _Wanted:
+    """What a rule asks for at its place, carried down the schema by `Claims._descend`."""
+
+    # None means that the place takes no file.
+    usage: FileEncoding | None
+    siblings: Siblings | None
+
+
+class Claims:
+    """The claims on one schema's properties. The first claim on a property wins, so rules go before detection."""
+
+    def __init__(self, root: JsonObject) -> None:
+        # The claims on fields whose object has no schema, each with that object's place.
+        self.without_holder: list[tuple[JsonPath, Claim]] = []
+        self._root = root
+        self._by_holder: dict[int, dict[str, Claim | None]] = {}
+        self._left_alone: set[int] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._by_holder or self.without_holder)
+
+    def add(self, holder: JsonObject, claim: Claim) -> None:
+        if id(holder) not in self._left_alone:
+            self._by_holder.setdefault(id(holder), {}).setdefault(claim.field.name, claim)
+
+    def on(self, holder: JsonObject) -> list[Claim]:
+        """Return the claims on the properties of one object schema."""
+        return [claim for claim in self._by_holder.get(id(holder), {}).values() if claim is not None]
+
+    def add_at(self, place: JsonPath, usage: FileEncoding | None, siblings: Siblings | None = None) -> str | None:
+        """Claim the properties at a rule's place or, if `usage` is None, record that they take no file.
+
+        Return None on success, and otherwise the reason, worded to follow "but" in an error message.
+        """
+        if len(place) > 1 and place[-1] == ANY:  # `images.*` is the list `images`.
+            place = place[:-1]
+        return self._descend(SchemaCursor.of(self._root), (), place, None, _Wanted(usage, siblings))
+
+    def _descend(
+        self, cursor: SchemaCursor, above: JsonPath, below: JsonPath, parent: Property | None, wanted: _Wanted
+    ) -> str | None:
+        """Follow the remaining steps, `below`, from the cursor, and claim the properties that they lead to.
+
+        `above` has the steps already taken. Return a fault only if no matching property could be claimed.
+        """
+        step, rest = below[0], below[1:]
+        if "array" in cursor.types and step == ANY and rest:
+            return self._descend(cursor.item(), (*above, ANY), rest, parent, wanted)
+        matches = [
+            Property(holder, name)
+            for holder in cursor.forms
+            for name in as_object(holder.get("properties"))
+            if step in (ANY, name)
+        ]
+        if not matches:
+            return self._claim_undeclared(cursor, above, below, parent, wanted)
+        if rest:
+            faults = [self._descend(cursor.at(m.name), (*above, m.name), rest, m, wanted) for m in matches]
+        else:
+            faults = [self._claim_declared(match, wanted) for match in matches]
+        return faults[0] if all(faults) else None
+
+    def _claim_declared(self, target: Property, wanted: _Wanted) -> str | None:
+        """Claim a property that the schema declares. Return a fault if it is not a string or its switch is missing."""
+        schema = target.holder["properties"][target.name]
+        if wanted.usage is None:
+            self.leave_alone(target)
+            self.leave_all_inside([schema])
+            return None
+        field = InputField.of(target.name, schema, self._root)
+        if field.types and "string" not in field.types:
+            return f"{excerpt(field.name)!r} takes {' or '.join(sorted(field.types))}, not a string."
+        for name in wanted.usage.switch:
+            beside = target.holder["properties"]
+            if name not in beside and not is_open([target.holder]):
+                return f"the tool has no {excerpt(name)!r} beside it to set.{did_you_mean(name, beside)}"
+        self.add(target.holder, Claim(field, wanted.usage, target))
+        return None
+
+    def _claim_undeclared(
+        self, cursor: SchemaCursor, above: JsonPath, below: JsonPath, parent: Property | None, wanted: _Wanted
+    ) -> str | None:
+        """Claim a property that the schema does not declare. Return a fault unless its object allows extra keys."""
+        if cursor.types == {"array"}:
+            return f"that is in a list. Write {'.'.join((*above, ANY, *below))!r}."
+        if not is_open(cursor.forms):
+            return f"the tool has no {excerpt(below[0])!r} there.{did_you_mean(below[0], cursor.properties)}"
+        name = below[-1]
+        holders = [form for form in cursor.forms if "object" in types_of([form])] if len(below) == 1 else []
+        if wanted.usage is None:
+            for holder in holders:
+                self.leave_alone(Property(holder, name))
+            return None
+        claim = Claim(InputField.undeclared(name), wanted.usage, parent, wanted.siblings)
+        for holder in holders:
+            self.add(holder, claim)
+        if not holders:
+            self.without_holder.append(((*above, *below[:-1]), claim))
+        return None
+
+    def leave_alone(self, target: Property) -> None:
+        """Record that a property takes no file, unless it has already been claimed."""
+        self._by_holder.setdefault(id(target.holder), {}).setdefault(target.name, None)
+
+    def leave_all_inside(self, schemas: list[Json]) -> None:
+        """Block any later claim on a property within these schemas."""
+        self._left_alone.update(map(id, reachable(schemas, self._root)))
+
+
 def may_offer_paths(tool: JsonObject, rules: ToolRules, is_hosting: bool) -> bool:
-    """A quick test, which spares most of a long listing the walk."""
+    """Return True if the tool might have a file parameter. This quick test spares most tools the schema walk."""
     if rules.arguments or rules.upload_url or takes_openai_files(tool):
         return True
     text = f"{tool.get('name')} {tool.get('description')} {tool.get('inputSchema')}".lower()
-    text = text if _SAYS_BASE64.search(text) else text.replace("64", "")  # Most are `int64`.
+    text = text if _SAYS_BASE64.search(text) else text.replace("64", "")  # Most "64"s are from `int64`.
     return any(sign in text for sign in signs_of_file_parameters(is_hosting))
 
 
 def signs_of_file_parameters(is_hosting: bool) -> tuple[str, ...]:
+    """Return the lower-case substrings that suggest a file parameter in a tool's listing entry."""
     return _SIGNS + _SIGNS_OF_A_LINK if is_hosting else _SIGNS
 
 
@@ -171,6 +195,7 @@ def takes_openai_files(tool: JsonObject) -> bool:
 def find_file_parameters(
     tool: JsonObject, rules: ToolRules, is_hosting: bool, mode: ExtensionMode = ExtensionMode.OFF
 ) -> FileParameters:
+    """Return a tool's file parameters. A tool that hands out an upload URL gets an extra parameter for the path."""
     walk = _Walk(tool, is_hosting)
     for rule in rules.arguments:
         walk.apply(rule)
@@ -191,11 +216,14 @@ def find_file_parameters(
 
 
 class _Walk:
+    """The state of one search for file parameters: collects the claims, and `finish` turns them into the result."""
+
     def __init__(self, tool: JsonObject, is_hosting: bool) -> None:
         self._tool = as_text(tool.get("name"))
         self._root = object_at(tool, "inputSchema")
         self._nodes = descendants(self._root)
-        # From the whole schema: another branch of a union may have a `file_path` of its own.
+        # A path's name must avoid every name in the schema, since another branch of a union may have its own
+        # `file_path`.
         self._declared_names = {name for node in self._nodes for name in as_object(node.get("properties"))}
         self._prose = ToolProse(as_text(tool.get("description")), self._declared_names)
         self._claims = Claims(self._root)
@@ -203,6 +231,7 @@ class _Walk:
         self._result = FileParameters(self._root, is_hosting)
 
     def apply(self, rule: ArgumentRule) -> None:
+        """Make one rule's claim. If the user wrote the rule for this tool and it does not fit, record a fault."""
         if rule.form is None:
             self._result.left_alone += (rule.place,)
         siblings = _BESIDE_A_URL if rule.form is Form.HOSTED_URL and len(rule.place) > 1 else None
@@ -211,7 +240,10 @@ class _Walk:
             self._result.faults.append(f"{rule.written_at} names {'.'.join(rule.place)!r}, but {fault}")
 
     def claim_marked(self, mode: ExtensionMode) -> None:
-        """Claim what the files extension marks as a file. A marked string needs no extension."""
+        """Claim the properties that are marked with `x-mcp-file`.
+
+        A marked object is claimed only if the bridge speaks the files extension. A marked string needs no extension.
+        """
         marked = [node for node in self._nodes if is_marked(node)]
         if not marked:
             return
@@ -224,12 +256,16 @@ class _Walk:
                     self._claims.add(holder, Claim(attrs.evolve(field, is_list=mark.is_list), _usage_for(mark)))
 
     def claim_openai_file(self, name: str) -> None:
-        """ChatGPT passes each as an object with a URL, or a list of such."""
+        """Claim a parameter that `openai/fileParams` lists.
+
+        ChatGPT passes such a file as an object with a `download_url`, or as a list of those objects.
+        """
         is_list = "array" in SchemaCursor.of(self._root).at(name).types
         place = (name, ANY, "download_url") if is_list else (name, "download_url")
         self._claims.add_at(place, _OPENAI_USAGE, _OPENAI_SIBLINGS)
 
     def detect(self) -> None:
+        """Claim the properties that the heuristics in `detection` take for files."""
         for holder in self._nodes:
             companions = self._companions_in(holder)
             for field in self._fields_of(holder):
@@ -251,14 +287,17 @@ class _Walk:
         return self._result
 
     def add_path_for_upload_url(self, at: JsonPath) -> None:
-        """Add a path to the object that describes the file. The file itself has no parameter."""
+        """Add a path parameter to a tool that hands out an upload URL, in the object at `at` that describes the file.
+
+        The tool has no parameter for the file's content, so the new `FileParameter` has an empty `name`.
+        """
         cursor = SchemaCursor.of(self._root)
         for step in at:
             cursor = cursor.item() if step == ANY else cursor.at(step)
         for holder in [form for form in cursor.forms if "properties" in form] or cursor.forms[:1]:
             fields = self._fields_of(holder)
             siblings = with_measures(find_siblings("file", fields, is_alone=True, is_nested=True), fields)
-            # Atlassian's tool wants the local path, only to write it into a command. The name does as well.
+            # Atlassian's tool wants the local path, but only to write it into a command, so the file's name is enough.
             own_path = next(
                 (field.name for field in fields if normalized_key(field.name) in ("filepath", "localpath")), None
             )
@@ -282,17 +321,18 @@ class _Walk:
         return self._fields[id(holder)]
 
     def _companions_in(self, holder: JsonObject) -> list[InputField]:
-        """The few fields that each file parameter is compared with."""
+        """Return the fields of an object that could be a file's siblings or switch, up to `MAX_VARIANTS` of them."""
         return [field for field in self._fields_of(holder) if field.may_accompany_a_file][:MAX_VARIANTS]
 
     def _with_prose(self, field: InputField) -> InputField:
+        """Return the field with what the tool's own description says about it."""
         prose = self._prose.entry_for(field.name)
         if not prose and not field.description:
             prose = self._prose.sentences_with(field.name)
         return attrs.evolve(field, prose=prose) if prose else field
 
     def _detect_inside(self, outer: Property, description: str) -> None:
-        """In the objects that a property is or lists, find the fields that its description names."""
+        """Claim the file fields that a property's description names, inside the object or objects that it takes."""
         forms = variants(outer.holder["properties"][outer.name], self._root, MAX_VARIANTS)
         for inner in forms + item_variants(forms, self._root, MAX_VARIANTS):
             if "object" not in types_of([inner]):
@@ -303,10 +343,11 @@ class _Walk:
                 self._detect_undeclared(inner, outer, description)
 
     def _detect_source(self, attachment: JsonObject, outer: Property, description: str) -> None:
+        """Claim the `source` field of an attachment object, where Arcade's tools take a file as a `data:` URI."""
         source = next((field for field in self._fields_of(attachment) if field.name == "source"), None)
         if source is None and not _SAYS_SOURCE.search(description):
             return
-        # It may be the name of the site that something came from.
+        # A `source` whose description mentions no file may instead name the site that something came from.
         is_doubtful = source is not None and bool(source.description) and not _SAYS_FILE.search(source.description)
         claim = Claim(
             InputField.undeclared("source"),
@@ -317,8 +358,9 @@ class _Walk:
         self._claims.add(attachment, claim)
 
     def _detect_undeclared(self, inner: JsonObject, outer: Property, description: str) -> None:
+        """Claim the fields of an open object that its description says hold base64."""
         names = base64_fields_in(description)
-        # A server that is made from an OpenAPI document describes its request body as the tool.
+        # A server that is generated from an OpenAPI document describes the request body in the tool's description.
         if not names and outer.holder is self._root and outer.name == "body":
             names = base64_fields_in(self._prose.text)
         for name in names:
@@ -328,7 +370,10 @@ class _Walk:
                 self._claims.add(inner, Claim(InputField.undeclared(name), usage, siblings=siblings))
 
     def _detect_by_elimination(self) -> None:
-        """The tool is said to take base64, and has one undescribed parameter that could hold it."""
+        """Judge a tool's only undescribed parameter with a name like `content` or `data` by the tool's description.
+
+        If the tool is said to take base64, and nothing else was found, that parameter is the one that could hold it.
+        """
         fields = self._fields_of(self._root)
         vague = [field for field in fields if normalized_key(field.name) in VAGUE_NAMES and not field.description]
         if len(vague) != 1 or self._prose.entry_for(vague[0].name):
@@ -339,13 +384,14 @@ class _Walk:
             self._claims.add(self._root, Claim(field, attrs.evolve(usage, may_mean_a_path=True)))
 
     def _parameters(self, claims: list[Claim], holder: JsonObject) -> list[FileParameter]:
+        """Turn the claims on one object into parameters, each with its siblings and a unique name for its path."""
         # A URL beside the content is only another way to give the same file.
         contents = [claim for claim in claims if claim.usage.form is not Form.HOSTED_URL]
         is_alone = len(contents or claims) == 1
         companions = self._companions_in(holder) if claims else []
         parameters: list[FileParameter] = []
         taken: set[str] = set()
-        # The surest get the plainest names.
+        # The most certain claims go first, so that they get the simplest path names.
         for claim in sorted(claims, key=lambda claim: claim.usage.offer is not Offer.INSTEAD):
             siblings = claim.siblings or find_siblings(
                 claim.field.name, companions, is_alone=is_alone, is_nested=holder is not self._root
@@ -370,6 +416,10 @@ class _Walk:
         return parameters
 
     def _path_name(self, claim: Claim, taken: set[str]) -> str:
+        """Return an unused name for a claim's path parameter.
+
+        `image_base64` gives `image_path`, or else `image_local_path`, or else `image_local_path_2`.
+        """
         name = claim.field.name
         if claim.usage.offer is Offer.IN_PLACE:
             return name
@@ -383,6 +433,7 @@ class _Walk:
 
 
 def _in_style_of(name: str, parts: list[str]) -> str:
+    """Join the words in camelCase if `name` is written that way, and otherwise in snake_case."""
     is_camel_case = "_" not in name and name != name.lower()
     if is_camel_case:
         return parts[0] + "".join(part.capitalize() for part in parts[1:])
@@ -390,6 +441,7 @@ def _in_style_of(name: str, parts: list[str]) -> str:
 
 
 def _usage_of(rule: ArgumentRule) -> FileEncoding | None:
+    """Return the encoding that a rule asks for, or None if the rule says that the place takes no file."""
     if rule.form is None:
         return None
     if rule.form is Form.HOSTED_URL:
@@ -400,6 +452,7 @@ def _usage_of(rule: ArgumentRule) -> FileEncoding | None:
 
 
 def _usage_for(mark: SchemaMark) -> FileEncoding:
+    """Return the encoding of a marked parameter. A path replaces the parameter only if it takes nothing but a file."""
     form = Form.FILE_INPUT if mark.is_object else Form.DATA_URI
     if mark.remainder is None:
         return FileEncoding(form, Offer.INSTEAD, mark=mark)
