@@ -1,11 +1,12 @@
-"""The process that parses an untrusted file, which is its stdin. Its one argument is a JSON list.
+"""The child process that parses an untrusted file. The file is its stdin, and its one argument is a JSON list.
 
-For each of these lists, it writes these lines of JSON to stdout:
+The list is one of two commands, each answered with lines of JSON on stdout:
 
     pages NAME MEMBER ENCODING PAGE_BYTES     a `Page` for each page, and then {"outline": ..., "is_cut": ...}
     picture NAME MEMBER INDEX BYTES SIDE      an image block
 
-For a file that it cannot read, it ends stderr with the reason as a JSON string.
+If the file cannot be read, the exit code is `EXIT_UNREADABLE`, and the last line of stderr is the reason as a JSON
+string.
 """
 
 import contextlib
@@ -43,6 +44,7 @@ def main() -> int:
 
 
 def _write_pages(pages: Iterable[Page]) -> None:
+    """Write each page and then the outline. Truncate the file, and set `is_cut`, if time or output space runs out."""
     stop_at = time.monotonic() + SOFT_SECONDS
     written, is_cut = 0, False
     outline: list[tuple[int, str]] = []
@@ -57,7 +59,7 @@ def _write_pages(pages: Iterable[Page]) -> None:
 
 
 def _as_text(outline: list[tuple[int, str]]) -> str:
-    """Return the outline, thinned evenly if it is too long."""
+    """Return the outline as text. If it is too long, keep every nth line, so that it still spans the whole file."""
     lines = [f"page {number}: {title}\n" for number, title in outline]
     step = -(-len("".join(lines).encode(errors="replace")) // _OUTLINE_BYTES) or 1
     shown = lines[::step]
@@ -71,7 +73,10 @@ def _write_line(value: object) -> int:
 
 
 def _cap_resources() -> None:
-    """The bridge also kills us when our time is up, but it may have been killed first."""
+    """Limit this process's memory and CPU time, and disable core dumps. Windows has no such limits.
+
+    The bridge also kills this process on a timeout, but the bridge may itself have been killed first.
+    """
     if sys.platform == "win32":
         return
     import resource
@@ -86,7 +91,7 @@ def _cap_resources() -> None:
             time.sleep(_WATCH_SECONDS)
         os._exit(EXIT_OUT_OF_MEMORY)
 
-    if sys.platform == "darwin":  # It does not enforce the limit, and gives `ru_maxrss` in bytes.
+    if sys.platform == "darwin":  # macOS does not enforce `RLIMIT_DATA`. It gives `ru_maxrss` in bytes.
         threading.Thread(target=watch_memory, daemon=True).start()
 
 

@@ -1,4 +1,7 @@
-"""Cuts a file's text into pages of a size that no client cuts. No I/O."""
+"""Splits a file's text into pages that are small enough for no client to truncate. No I/O.
+
+A parser yields `Section`s, and `paginate` turns them into `Page`s. No text is lost or repeated.
+"""
 
 import collections
 from collections.abc import Iterable, Iterator
@@ -11,38 +14,41 @@ _TITLE_CHARACTERS = 100
 
 
 class Unreadable(Exception):
-    """The text completes "The file ..."."""
+    """The file cannot be read. The message completes the sentence "The file ...", as in "is damaged or incomplete"."""
 
 
 class Section(NamedTuple):
     """A part of a file, such as a PDF's page, a worksheet or a chapter."""
 
-    # If it has a label, it starts a page, whose first line shows that label. Otherwise it joins the page before.
+    # A section with a label, even "", starts a new page, whose first line shows that label. One with None continues the
+    # current page.
     label: str | None = None
-    # In pieces of any size, so that a long file need not be in memory.
+    # The text, in pieces of any size, so that a long file need not be in memory.
     text: Iterable[str] = ()
-    # Its index among the file's pictures or PDF pages. With no text, it is shown as that picture.
+    # The section's index among the file's pictures or PDF pages. A section with no text is shown as that picture.
     picture: int | None = None
-    # Names it in the outline, and as the place of a match.
+    # Names the section in the outline and in search results.
     title: str = ""
     # A table's headings, which each of its later pages repeats.
     heading: str = ""
-    # Whether its lines are the file's own, so that their numbers mean something.
+    # Whether the text has the file's own lines, so that line numbers are meaningful.
     has_lines: bool = False
 
 
 class Page(TypedDict):
+    """One page, as the child sends it to the bridge. A page without `text` is shown as a picture."""
+
     label: str
     text: NotRequired[str]
     picture: NotRequired[int]
-    # The sections that it holds: where each starts in the text, its title and its heading. One that began on an
-    # earlier page starts at -1.
+    # The sections on this page, each as its offset in `text`, its title and its heading. A section that began on an
+    # earlier page has the offset -1.
     sections: list[tuple[int, str, str]]
     first_line: NotRequired[int]
 
 
 def paginate(sections: Iterable[Section], page_bytes: int) -> Iterator[Page]:
-    """The pages' texts, joined again, are exactly the sections' texts."""
+    """Yield the pages of these sections, always at least one. Their texts, joined, are exactly the sections' texts."""
     cutter = _Cutter(page_bytes)
     for section in sections:
         if section.label is not None:
@@ -61,6 +67,8 @@ def paginate(sections: Iterable[Section], page_bytes: int) -> Iterator[Page]:
 
 
 class _Cutter:
+    """Buffers the sections' text as UTF-8 in `pending`, and cuts pages off the front of that buffer."""
+
     def __init__(self, page_bytes: int) -> None:
         self.pending = bytearray()
         self.has_pages = False
@@ -72,6 +80,7 @@ class _Cutter:
         self._starts: collections.deque[tuple[int, Section]] = collections.deque()
 
     def begin(self, section: Section) -> None:
+        """Record that a section starts at the current end of the buffer."""
         self._labelled = section if section.label is not None else self._labelled
         self._starts.append((self._taken + len(self.pending), section))
 
@@ -98,7 +107,11 @@ class _Cutter:
 
 
 def _take_page(pending: bytearray, page_bytes: int) -> str:
-    """It ends after a line if it can, and else after a character."""
+    """Remove one page from the front of `pending`, and return its text.
+
+    A full page ends at a line break if there is one in its second half, and otherwise at a character boundary. No page
+    has more than `PAGE_LINES` line breaks.
+    """
     page = pending[:page_bytes]
     if len(pending) > page_bytes:
         line_end = page.rfind(b"\n", page_bytes // 2)

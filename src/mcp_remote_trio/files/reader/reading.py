@@ -1,8 +1,10 @@
-"""Answers the reader's calls, and makes smaller copies of pictures.
+"""The bridge's side of the reader: answers calls to the read-file tool, and makes smaller copies of pictures.
 
-Runs the child process that parses a file, under a cap on time. The child caps its own memory.
+- `run_child` runs the process that parses a file, with a timeout. The child limits its own memory.
+- `matches_of` searches a file's pages, for the tool's `find` argument.
+- `Reader` validates a call, caches the parsed pages and builds the result.
 
-Finds words in a file's pages, for the reader's `find`. No I/O.
+Only files that a bridge saved can be read. Each call reopens the file to check that, even if its pages are cached.
 """
 
 import array
@@ -36,17 +38,41 @@ from .limits import EXIT_OUT_OF_MEMORY, EXIT_UNREADABLE, MAX_SIDE, MEMORY_BYTES,
 from .pages import Page
 from .tool import READ_FILE_ENTRY
 
+__all__ = ["Reader", "UnreadableFile"]
+
 _CHILD = f"{__package__}.child"
-# What Python needs to start on Windows. No credential goes along.
+# The only environment variables that the child inherits, so it gets no credentials. Python needs them on Windows.
 _KEPT_VARIABLES = ("SYSTEMROOT", "WINDIR")
+
+MATCHES_PER_PAGE = 10
+# The longest value of the arguments `find`, `member` and `encoding`.
+MAX_CHARACTERS = 300
+# How many characters of context are shown around a match.
+_BEFORE, _AFTER = 150, 250
+# A match on a line up to this long is shown with all of that line, which is a row or a record.
+_WHOLE_LINE = 1000
+# This many characters of the neighbouring pages are searched too, since a phrase may cross a page boundary.
+_OVERLAP = 400
+
+# The most base64 for one picture. It leaves room under the 1 MB at which Claude Desktop refuses a result.
+_PICTURE_CHARACTERS = 700_000
+_CHILDREN_AT_ONCE = 2
+# A file's parsed pages stay cached for this long after their last use.
+_KEEP_SECONDS = 120
+_KEPT_FILES = 4
+_CUT_NOTICE = "[The file goes on past the last page: it is too long to be read whole here.]"
 
 
 class UnreadableFile(FileError):
-    """It is damaged, encrypted or of an unknown kind. The text completes "The file ..."."""
+    """The parser rejected the file, for example as damaged or encrypted, rather than running out of time or memory."""
 
 
 async def run_child(arguments: Sequence[object], source: DiskFile, output: DiskFile) -> None:
-    """The child gets the open file as its stdin, so it can be given no other in its place."""
+    """Run the child process on `source`, with its stdout going to `output`.
+
+    The child gets the open file as its stdin, not a path, so no other file can be swapped in. On failure, raise a
+    `FileError` whose message completes the sentence "The file ...".
+    """
     env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     with trio.move_on_after(SECONDS):
@@ -71,8 +97,9 @@ async def _kill(process: trio.Process) -> None:
 
 
 def _check(done: subprocess.CompletedProcess[bytes]) -> None:
+    """Raise the error that the child's exit code stands for, if it failed."""
     if done.returncode == EXIT_UNREADABLE:
-        # The last line is ours. A library may have printed others.
+        # The last line is the child's reason. A library may have printed others before it.
         raise UnreadableFile(json.loads(done.stderr.splitlines()[-1]))
     if done.returncode == EXIT_OUT_OF_MEMORY:
         raise FileError(f"needs more than {MEMORY_BYTES // 2**20} MiB of memory to read.")
@@ -80,17 +107,12 @@ def _check(done: subprocess.CompletedProcess[bytes]) -> None:
         raise FileError("could not be read: it is damaged or too large, or the temporary folder is full.")
 
 
-MATCHES_PER_PAGE = 10
-MAX_CHARACTERS = 300
-_BEFORE, _AFTER = 150, 250
-# A match on a line up to this long is shown with all of that line, which is a row or a record.
-_WHOLE_LINE = 1000
-# So much of the pages on either side is searched too, since a sentence may run over.
-_OVERLAP = 400
-
-
 def matches_of(phrase: str, pages: Callable[[], Iterable[Page]], wanted: range) -> tuple[int, list[str], bool]:
-    """Return how many matches there are, those with the `wanted` indexes, and whether the words stand in that order."""
+    """Search the pages for a phrase, or, if it occurs nowhere, for its words near each other in any order.
+
+    Return the number of matches, the descriptions of those whose indexes are in `wanted`, and False if they came from
+    the second search. `pages` is a function because each search iterates over the pages afresh.
+    """
     words = phrase.split()
     for is_phrase in (True, False) if len(words) > 1 else (True,):
         count, shown = 0, []
@@ -103,14 +125,14 @@ def matches_of(phrase: str, pages: Callable[[], Iterable[Page]], wanted: range) 
 
 
 def _pattern_of(word: str) -> str:
-    """A word may be hyphenated at the end of a line."""
+    """Return a regex for a word that also matches when the word is hyphenated at the end of a line."""
     return r"(?:-\n)?".join(map(re.escape, word)).replace(r"\-(?:-\n)?", r"\-\n?")
 
 
 def _matches(words: list[str], is_phrase: bool, pages: Iterable[Page]) -> Iterator[Callable[[], str]]:
     """Yield, for each match, a function that describes it. Without `is_phrase`, the words only have to be near."""
     longest = max(words, key=len)
-    # Between words there may be a line break, the end of a cell or a mark.
+    # The words may be separated by a line break, a cell boundary or punctuation.
     pattern = re.compile(r"[\W_]+".join(map(_pattern_of, words)) if is_phrase else _pattern_of(longest), re.I)
     needle, before = max(longest.lower().split("-"), key=len), ""
     iterator = iter(pages)
@@ -130,7 +152,11 @@ def _matches(words: list[str], is_phrase: bool, pages: Iterable[Page]) -> Iterat
 
 
 def _surroundings(text: str, start: int, end: int) -> tuple[int, int]:
-    """Return the lines of a match. Those of prose are short, so they come with their neighbours."""
+    """Return the start and end of the text to show for a match.
+
+    A spreadsheet row or JSON record is shown whole. Lines of prose are short, so they come with some of their
+    neighbours. A very long line is truncated around the match.
+    """
     line_start, line_end = text.rfind("\n", 0, start) + 1, (text + "\n").find("\n", end)
     line = text[line_start:line_end]
     if len(line) > _WHOLE_LINE:
@@ -141,6 +167,7 @@ def _surroundings(text: str, start: int, end: int) -> tuple[int, int]:
 
 
 def _describe(number: int, page: Page, offset: int, surroundings: str) -> str:
+    """Format a match: a line that gives its page and section, its table's headings if any, and the text around it."""
     _, title, heading = next((section for section in reversed(page["sections"]) if section[0] <= offset), (0, "", ""))
     place = [f"page {number}", page["label"] if "picture" in page else "", title.partition(" (")[0]]
     if "first_line" in page:
@@ -150,20 +177,9 @@ def _describe(number: int, page: Page, offset: int, surroundings: str) -> str:
     )
 
 
-__all__ = ["Reader", "UnreadableFile"]
-
-# A picture's base64. It leaves room under the 1 MB at which Claude Desktop refuses a result.
-_PICTURE_CHARACTERS = 700_000
-_CHILDREN_AT_ONCE = 2
-# A file is parsed once, and its pages are kept this long for the next call.
-_KEEP_SECONDS = 120
-_KEPT_FILES = 4
-_CUT_NOTICE = "[The file goes on past the last page: it is too long to be read whole here.]"
-
-
 @attrs.frozen
 class _Pages:
-    """What the child wrote: one line of JSON for each page."""
+    """The child's output, in a temporary file: one line of JSON for each page, and then one about the whole file."""
 
     file: DiskFile
     # Where each line starts, and then where the last one ends.
@@ -176,13 +192,14 @@ class _Pages:
         return map(self.read, range(1, len(self) + 1))
 
     def read(self, number: int) -> Any:
+        """Return the parsed line with this number, counting from 1. It blocks."""
         start, end = self.offsets[number - 1], self.offsets[number]
         return msgspec.json.decode(self.file.read(start, end - start))
 
 
 @attrs.frozen
 class _Reading:
-    """A file as one call asks for it. Its pages are kept under this."""
+    """A saved file, with the member and encoding that a call asks for. It is the key of the page cache."""
 
     record: SavedRecord
     member: str | None = None
@@ -195,11 +212,15 @@ class _Reading:
 
 @attrs.frozen
 class _Kept:
+    """An entry in the page cache. It expires when `lifetime` is cancelled or reaches its deadline."""
+
     pages: _Pages
     lifetime: trio.CancelScope
 
 
 class Reader:
+    """Answers calls to the read-file tool, and caches the pages of the last few files."""
+
     def __init__(self, saved_files: SavedFiles, env: Environment, supervisor: Supervisor) -> None:
         self._saved_files = saved_files
         self._supervisor = supervisor
@@ -208,11 +229,14 @@ class Reader:
         self._picture_characters = min(_PICTURE_CHARACTERS, int(limit * 0.8))
         self._children = trio.CapacityLimiter(_CHILDREN_AT_ONCE)
         self._kept: dict[_Reading, _Kept] = {}
-        # Calls that ask for one file at once share one parsing.
+        # Concurrent calls for the same file share a lock, so that the file is parsed only once.
         self._locks = weakref.WeakValueDictionary[_Reading, trio.Lock]()
 
     async def answer(self, arguments: JsonObject, download_folder: Path) -> JsonObject:
-        """It has no structured content, which Codex would show in place of a picture."""
+        """Return the tool result for one call: a page, a page of search matches, or an error.
+
+        The result has no `structuredContent`, because Codex would show that in place of a picture.
+        """
         try:
             given = _checked(arguments)
             number = _page_number(given.get("page"))
@@ -234,10 +258,11 @@ class Reader:
             return tool_error(str(error))
 
     async def picture_of(self, path: Path, max_characters: int) -> JsonObject:
-        """Return an image block that a model's API takes: the saved picture itself if it can be, or a mended copy."""
+        """Return a saved picture as an image block that a model's API accepts, converted or shrunk only if need be."""
         return await self._render(_Reading(await self._find(str(path), path.parent)), 0, max_characters, REFUSED_SIDE)
 
     async def _find(self, given: Json, folder: Path) -> SavedRecord:
+        """Return the record of the saved file at the given path. Raise `FileError` if no bridge saved such a file."""
         if not isinstance(given, str) or not given.strip():
             raise FileError("Give `path`: the path of a saved file, as a tool's result gave it.")
         record = await trio.to_thread.run_sync(self._saved_files.find, _normalized(given, folder))
@@ -249,6 +274,7 @@ class Reader:
         return record
 
     async def _read_page(self, reading: _Reading, pages: _Pages, number: int, as_picture: bool) -> list[JsonObject]:
+        """Return the content blocks of one page: a heading, the outline if it is page 1, and the text or picture."""
         if number > len(pages):
             raise FileError(f"There is no page {number}: {reading.name} has {_count(len(pages), 'page')}.")
         page, whole = await trio.to_thread.run_sync(lambda: (pages.read(number), pages.read(len(pages) + 1)))
@@ -269,7 +295,8 @@ class Reader:
         return [text_block("\n".join([*lines, page["text"]]))]
 
     async def _pages_of(self, reading: _Reading, files: OpenFiles) -> _Pages:
-        # Also when its pages are kept: a file that has been deleted or replaced is no longer ours to show.
+        """Return a file's pages from the cache, or else parse and cache them. `files` holds them open."""
+        # Open the file even if its pages are cached: one that has been deleted or replaced must not be shown.
         source = await trio.to_thread.run_sync(self._saved_files.open, reading.record, files)
         async with self._locks.setdefault(reading, trio.Lock()):
             if kept := self._kept.get(reading):
@@ -284,12 +311,14 @@ class Reader:
             return pages
 
     async def _keep(self, reading: _Reading, kept: _Kept, files: OpenFiles) -> None:
+        """Hold a cache entry's file open until the entry expires or is evicted, and then remove the entry."""
         with files, kept.lifetime:
             await trio.sleep_forever()
         if self._kept.get(reading) is kept:
             del self._kept[reading]
 
     async def _render(self, reading: _Reading, index: int, max_characters: int, max_side: int) -> JsonObject:
+        """Return a picture or PDF page as an image block with at most `max_characters` of base64."""
         with OpenFiles() as files:
             source = await trio.to_thread.run_sync(self._saved_files.open, reading.record, files)
             pages = await self._run("picture", reading, [index, max_characters // 4 * 3, max_side], source, files)
@@ -299,6 +328,7 @@ class Reader:
     async def _run(
         self, command: str, reading: _Reading, rest: list[Json], source: DiskFile, files: OpenFiles
     ) -> _Pages:
+        """Run one of the child's commands, and return its output. An error gains the file's name and path."""
         path = reading.record.path
         try:
             output = DiskFile(await trio.to_thread.run_sync(temporary_file), files)
@@ -330,11 +360,15 @@ def _describe_matches(reading: _Reading, pages: _Pages, phrase: str, number: int
 
 
 def _count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 page" or "2 matches"."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('h') else 's'}"
 
 
 def _checked(arguments: JsonObject) -> JsonObject:
-    """Return the arguments that say something. Models fill in optional ones, and some clients send all as strings."""
+    """Validate the tool's arguments, and return them without the empty ones and a false `as_picture`.
+
+    Models fill in optional arguments that they do not mean, and some clients send every argument as a string.
+    """
     known = READ_FILE_ENTRY["inputSchema"]["properties"]
     for name in arguments.keys() - known.keys():
         raise FileError(f"This tool has no argument `{excerpt(name, 40)}`. It takes {', '.join(known)}.")
@@ -359,6 +393,7 @@ def _page_number(given: Json) -> int:
 
 
 def _line_offsets(file: DiskFile) -> "array.array[int]":
+    """Return the offset at which each line of a file starts, and then the offset after its last line break."""
     offsets = array.array("q", [0])
     position = 0
     while block := file.read(position, BLOCK_BYTES):
@@ -368,6 +403,6 @@ def _line_offsets(file: DiskFile) -> "array.array[int]":
 
 
 def _normalized(given: str, folder: Path) -> str:
-    """Models also give a `file://` URI, a path from `~`, or the name alone."""
+    """Return the absolute path that the model means. It may give a `file://` URI, a `~` path or a name in `folder`."""
     path = parse_path(given.replace("\0", "").strip().strip('"'))
     return os.path.abspath(folder / path if len(path.parts) == 1 else path)

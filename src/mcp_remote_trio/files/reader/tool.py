@@ -1,4 +1,4 @@
-"""The reader as the model is shown it. Every request carries this entry, so it is kept short."""
+"""The name and listing entry of the read-file tool. Every request to the model carries it, so it is kept short."""
 
 from ...protocol.messages import JsonObject
 

@@ -1,6 +1,17 @@
-"""Tells a file's format by its content, and reads it as `Section`s. Each library is imported only when it is needed.
+"""Detects a file's format by its content, and reads the file as `Section`s.
 
-What cannot be given as text leaves a mark in square brackets, such as `[chart]`, so that nothing is dropped unsaid.
+    text         plain text, CSV and JSON
+    pdf          PDF
+    documents    Word, PowerPoint, OpenDocument, RTF and EPUB
+    workbooks    spreadsheets
+    mail         `.eml` and Outlook's `.msg`
+    archives     zip, tar and compressed files
+    pictures     images
+
+Each of these modules has a `sections_of(source, kind)`, and those for containers have a `members_of` too. A module, and
+the library behind it, is imported only when it is needed.
+
+What cannot be given as text leaves a mark in square brackets, such as `[chart]`, so that nothing is dropped silently.
 """
 
 import contextlib
@@ -15,19 +26,22 @@ from ..pages import Section, Unreadable
 HEAD_BYTES = 8192
 MAX_MEMBER_BYTES = 256 * 2**20
 _WHAT_IS_READ = "Text, PDF, Office and OpenDocument files, RTF, EPUB, mail, pictures, and zip or tar archives can be."
-# A mail starts with headers, of which a plain text would hardly have two of these.
+# A mail starts with header lines. Plain text may too, but would hardly have two of the names in `_MAIL_HEADER`.
 _HEADERS = re.compile(rb"(From .*\n)?([!-9;-~]+:.*\n([ \t].*\n)*){2}")
 _MAIL_HEADER = re.compile(rb"^(from|mime-version|message-id|received|subject):", re.I | re.M)
 
 
 class Source(NamedTuple):
+    """A file to read: a seekable stream and the file's name."""
+
     stream: IO[bytes]
     name: str
-    # Given if a text's encoding is not to be guessed.
+    # The text encoding that the caller asked for. None means that it is guessed.
     encoding: str | None = None
 
     @property
     def head(self) -> bytes:
+        """The first bytes of the file. Reading this rewinds the stream."""
         self.stream.seek(0)
         head = self.stream.read(HEAD_BYTES)
         self.stream.seek(0)
@@ -40,7 +54,11 @@ Members = dict[str, Callable[[], IO[bytes]]]
 
 @contextlib.contextmanager
 def damage_explained() -> Iterator[None]:
-    """The libraries have no one error for a malformed file, and those in Rust may panic."""
+    """Convert any exception from a parser, except `MemoryError`, into `Unreadable`.
+
+    The libraries have no common error for a malformed file, and those in Rust may panic, which raises a
+    `BaseException`.
+    """
     try:
         yield
     except (Unreadable, MemoryError):
@@ -50,6 +68,7 @@ def damage_explained() -> Iterator[None]:
 
 
 def _kind_of(source: Source) -> str:
+    """Return a file's format, such as "pdf", "docx" or "text". The name is used only where the content is ambiguous."""
     head = source.head
     if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"%PDF-") or (
         b"%PDF-" in head[:1024] and source.name.endswith(".pdf")
@@ -70,11 +89,13 @@ def _kind_of(source: Source) -> str:
     if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) and media.has_signature(head):
         return "compressed"
     if _HEADERS.match(head) and (len(set(_MAIL_HEADER.findall(head.lower()))) > 1 or source.name.endswith(".eml")):
-        return "text" if head.startswith(b"From ") and not source.name.endswith(".eml") else "eml"  # An mbox has many.
+        # An mbox starts with "From " and holds many mails, so it is read as text.
+        return "text" if head.startswith(b"From ") and not source.name.endswith(".eml") else "eml"
     return "other" if media.has_signature(head) and not media.is_text(head) else "text"
 
 
 def sections_of(source: Source) -> Iterator[Section]:
+    """Return a file's sections, from the parser for its format."""
     match kind := _kind_of(source):
         case "text":
             from .text import sections_of as read
@@ -118,6 +139,7 @@ def member_of(source: Source, wanted: str | None) -> Source:
 
 
 def image_block_of(source: Source, index: int, max_bytes: int, max_side: int) -> dict[str, str]:
+    """Return frame or PDF page number `index`, counting from 0, as an MCP image block within the given limits."""
     from . import pictures
 
     kind = _kind_of(source)
@@ -133,6 +155,10 @@ def image_block_of(source: Source, index: int, max_bytes: int, max_side: int) ->
 
 
 def unknown_kind(name: str | None) -> Unreadable:
+    """Return the error for a format that cannot be read. `name` is its media type or its name, if known.
+
+    A picture type that we do support can only have failed because the file is damaged.
+    """
     if media.is_viewable(name):
         return Unreadable("is damaged or incomplete.")
     return Unreadable(f"is of a kind that cannot be read here{f' ({name})' if name else ''}. {_WHAT_IS_READ}")

@@ -1,4 +1,4 @@
-"""Zip, tar and compressed files: their listings and their members. Nothing is ever extracted to disk."""
+"""Reads zip, tar and compressed files: their listings and their members. Nothing is ever extracted to disk."""
 
 import bz2
 import functools
@@ -16,13 +16,14 @@ from . import Members, Source, unknown_kind
 
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 _ENCRYPTED_FLAG = 1
-# Documents are zips too. An Office file's main part is in one of these folders, and the others state their type.
+# Documents are zips too. An Office file has one of these folders, and the others state their type in `mimetype`.
 _OFFICE_FOLDERS = {"word": "docx", "ppt": "pptx", "xl": "xlsx"}
 _STATED_TYPES = {b"opendocument.text": "odt", b".spreadsheet": "ods", b".presentation": "odp", b"epub+zip": "epub"}
 _UNREAD_FOLDERS = {"Index/Document.iwa": "Apple Pages, Numbers or Keynote", "visio/document.xml": "Visio"}
 
 
 def kind_of_zip(source: Source) -> str:
+    """Return the document format of a zip file, such as "docx" or "epub", or "zip" for an ordinary archive."""
     with zipfile.ZipFile(source.stream) as archive:
         names = set(archive.namelist())
         stated = archive.open("mimetype").read(100) if "mimetype" in names else b""
@@ -36,10 +37,12 @@ def kind_of_zip(source: Source) -> str:
 
 
 def decompressed(source: Source) -> Source:
+    """Return the content of a gzip, bzip2 or xz file, named without its last extension."""
     return Source(_DECOMPRESSORS[source.head[:2]](source.stream), source.name.rpartition(".")[0], source.encoding)
 
 
 def sections_of(source: Source, kind: str) -> Iterator[Section]:
+    """Yield an archive's listing, or the sections of a compressed file's content."""
     if kind == "compressed":
         for section in formats.sections_of(decompressed(source)):
             yield section._replace(label="decompressed") if section.label == "" else section

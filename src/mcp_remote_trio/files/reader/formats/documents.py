@@ -1,9 +1,12 @@
-"""Text documents and slides, through anydoc: Word, PowerPoint, OpenDocument, RTF and EPUB.
+"""Reads text documents and slides through anydoc: Word, PowerPoint, OpenDocument, RTF and EPUB.
 
-Writes into a document's own text what anydoc would drop unsaid, before anydoc reads it.
+There are three steps:
 
-That is tracked changes, comments, headers, superscripts and where each slide starts. Unmarked, a change from
-10,000 to 90,000 would read as settled, and 10³ as 103.
+1. `with_marks` writes into the document's own text what anydoc would drop silently: tracked changes, comments, headers,
+   superscripts and where each slide starts. Unmarked, a change from 10,000 to 90,000 would read as settled, and 10³ as
+   103.
+2. `parse` has anydoc turn the document into blocks.
+3. `text_of` renders those blocks as Markdown-like text.
 """
 
 import copy
@@ -26,9 +29,19 @@ _LOWERED = str.maketrans("0123456789+-", "₀₁₂₃₄₅₆₇₈₉₊₋")
 _DRAWINGS = {"chart": "[chart]", "relIds": "[diagram]", "videoFile": "[video]", "audioFile": "[sound]"}
 _MAX_PART_BYTES = 128 * 2**20
 
+_SLIDE = re.compile(r"\[(Slide \d+)[^\]]*\]")
+# Notices of what anydoc leaves out of the formats that `with_marks` cannot fully mark.
+_LEFT_OUT = {
+    "doc": "[In this old format, headers and comments are not read, nor changes or superscripts marked.]",
+    "ppt": "[In this old format, slides are not numbered, and charts and comments are not read.]",
+    "rtf": "[In RTF, headers and comments are not read.]",
+}
+_ROMAN = {1000: "m", 900: "cm", 500: "d", 400: "cd", 100: "c", 90: "xc", 50: "l", 40: "xl", 10: "x"}
+_ROMAN |= {9: "ix", 5: "v", 4: "iv", 1: "i"}
+
 
 class Package:
-    """The zip of XML parts that an Office or OpenDocument file is."""
+    """An Office or OpenDocument file, which is a zip of XML parts. The parts can be edited in memory."""
 
     def __init__(self, content: bytes) -> None:
         self.archive = zipfile.ZipFile(io.BytesIO(content))
@@ -36,10 +49,14 @@ class Package:
         self._parsed: dict[str, Any] = {}
 
     def name_of(self, part: str) -> str | None:
+        """Return the zip's own name for a part, matched without case, or None if there is no such part."""
         return self._names.get(part.lower())
 
     def xml(self, part: str) -> Any:
-        """Return a part's root element, or an empty element if there is no such part. Changes to it are kept."""
+        """Return a part's root element, or an empty element if the part is missing or too large.
+
+        The element is cached, and `rewritten` includes any changes that are made to it.
+        """
         name = self.name_of(part)
         if name is None or self.archive.getinfo(name).file_size > _MAX_PART_BYTES:
             return etree.Element("missing")
@@ -57,6 +74,7 @@ class Package:
         }
 
     def main_part(self, usual: str) -> str:
+        """Return the name of the main document part, or `usual` if the package does not declare one."""
         return next(iter(self.related("", "officeDocument").values()), usual)
 
     def rewritten(self) -> bytes:
@@ -79,15 +97,21 @@ def attribute(element: Any, name: str) -> str:
 
 
 def plain_text(element: Any) -> str:
+    """Return an element's text on one line, with a space between paragraphs."""
     paragraphs = list(element.iter("{*}p")) or [element]
     return " ".join(" ".join("".join(item.itertext()) for item in paragraphs).split())
 
 
 def is_on(switch: Any) -> bool:
+    """Return True if an Office toggle element, such as `<w:strike/>`, is present and its `val` does not turn it off."""
     return switch is not None and attribute(switch, "val") not in ("0", "false", "off")
 
 
 def with_marks(content: bytes, kind: str) -> bytes:
+    """Return a document with marks such as `[deleted: ...]` written into its text.
+
+    An encrypted document, or one in a format that cannot be edited here, is returned unchanged.
+    """
     if kind == "rtf":
         # A group's control words may come in any order, and its text follows the last.
         content = re.sub(rb"(?<!\\)\\super(?![a-z])(?: ?\\[a-z]+-?\d*)*+ ?(?![{}\\])", rb"\g<0>^", content)
@@ -102,6 +126,7 @@ def with_marks(content: bytes, kind: str) -> bytes:
 
 
 def _shifted(text: str, is_raised: bool) -> str:
+    """Return text as a superscript or subscript. A raised "3" becomes "³", and a raised "th" becomes "^(th)"."""
     if not text.strip():
         return text
     if re.fullmatch(r"[0-9+-]+", text):
@@ -119,6 +144,7 @@ def _make(like: Any, *tags: str, text: str) -> Any:
 
 
 def _mark_word(package: Package) -> None:
+    """Append a Word document's headers and footers to its body, and mark the body, footnotes and endnotes."""
     main = package.main_part("word/document.xml")
     body = package.xml(main).find("{*}body")
     seen = set()
@@ -127,7 +153,7 @@ def _mark_word(package: Package) -> None:
             if plain_text(root) and plain_text(root) not in seen:
                 seen.add(plain_text(root))
                 for element in root.iter("{*}hyperlink", "{*}blip", "{*}imagedata"):
-                    element.attrib.clear()  # Its ids would mean other things in the main part.
+                    element.attrib.clear()  # Its relationship ids would point elsewhere in the main part.
                 body.extend([_make(body, "p", "r", "t", text=f"[{kind.capitalize()}]"), *root])
     comments = {
         attribute(comment, "id"): f"[comment by {attribute(comment, 'author') or 'someone'}: {plain_text(comment)}]"
@@ -139,6 +165,7 @@ def _mark_word(package: Package) -> None:
 
 
 def _mark_word_part(root: Any, comments: dict[str, str]) -> None:
+    """Mark the tracked changes, superscripts, subscripts, hidden text and non-text elements in one Word part."""
     for change in list(root.iter("{*}ins", "{*}del", "{*}moveTo", "{*}moveFrom")):
         if change.find(".//{*}r") is not None:
             is_new = etree.QName(change).localname in ("ins", "moveTo")
@@ -164,6 +191,7 @@ def _mark_word_part(root: Any, comments: dict[str, str]) -> None:
 
 
 def _marks_in_word(root: Any, comments: dict[str, str]) -> Iterator[tuple[Any, str]]:
+    """Yield each comment reference, symbol, form field and drawing, with the text that should stand for it."""
     tags = ("commentReference", "noBreakHyphen", "sym", "checkBox", "ddList", "altChunk", *_DRAWINGS)
     for element in root.iter(*(f"{{*}}{tag}" for tag in tags)):
         match tag := etree.QName(element).localname:
@@ -185,6 +213,7 @@ def _marks_in_word(root: Any, comments: dict[str, str]) -> Iterator[tuple[Any, s
 
 
 def _mark_slides(package: Package) -> None:
+    """Mark each PowerPoint slide with its number, and mark its superscripts, subscripts, drawings and comments."""
     main = package.main_part("ppt/presentation.xml")
     parts = package.related(main, "slide")
     for number, entry in enumerate(package.xml(main).iterfind("{*}sldIdLst/{*}sldId"), 1):
@@ -207,6 +236,7 @@ def _mark_slides(package: Package) -> None:
 
 
 def _shape(slide: Any, text: str) -> Any:
+    """Return a new text shape to insert into a slide."""
     shape = _make(slide, "sp", "txBody", text="")
     drawing_namespace = etree.QName(slide).namespace.replace("presentationml", "drawingml")
     shape[0].append(_make(etree.Element(f"{{{drawing_namespace}}}p"), "p", "r", "t", text=text))
@@ -214,6 +244,7 @@ def _shape(slide: Any, text: str) -> Any:
 
 
 def _mark_open_document(package: Package) -> None:
+    """Mark an OpenDocument file's superscripts, subscripts, changes, comments, slides, headers and footers."""
     root = package.xml("content.xml")
     like = next(root.iter("{*}p"), None)
     if like is None:
@@ -245,18 +276,8 @@ def _mark_open_document(package: Package) -> None:
                 )
 
 
-_SLIDE = re.compile(r"\[(Slide \d+)[^\]]*\]")
-# What anydoc leaves out of the formats that `marking` cannot open.
-_LEFT_OUT = {
-    "doc": "[In this old format, headers and comments are not read, nor changes or superscripts marked.]",
-    "ppt": "[In this old format, slides are not numbered, and charts and comments are not read.]",
-    "rtf": "[In RTF, headers and comments are not read.]",
-}
-_ROMAN = {1000: "m", 900: "cm", 500: "d", 400: "cd", 100: "c", 90: "xc", 50: "l", 40: "xl", 10: "x"}
-_ROMAN |= {9: "ix", 5: "v", 4: "iv", 1: "i"}
-
-
 def parse(content: bytes, kind: str | None) -> Any:
+    """Parse a document with anydoc, and convert its errors into `Unreadable`. With no `kind`, anydoc detects it."""
     try:
         import anydoc
     except ImportError:
@@ -276,6 +297,7 @@ def parse(content: bytes, kind: str | None) -> Any:
 
 
 def sections_of(source: Source, kind: str) -> Iterator[Section]:
+    """Yield a section for each block of a document, titled by its slide or latest heading, and then the footnotes."""
     source.stream.seek(0)
     document = parse(with_marks(source.stream.read(), kind), kind)
     is_slides = kind in ("pptx", "ppt", "odp")
@@ -298,6 +320,7 @@ def sections_of(source: Source, kind: str) -> Iterator[Section]:
 
 
 def text_of(blocks: list[Any], quote_mark: str = "> ") -> str:
+    """Render anydoc's blocks as Markdown-like text. `quote_mark` is put before each block quote."""
     return "\n".join(filter(None, (_block_text(block, quote_mark) for block in blocks)))
 
 
@@ -333,6 +356,7 @@ def _cell_text(slot: Any, row_number: int) -> str:
 
 
 def _marker(style: str, number: int) -> str:
+    """Return a list item's marker in the given style, such as "-", "4.", "d." or "IV."."""
     if style == "bullet":
         return "-"
     text = str(number)

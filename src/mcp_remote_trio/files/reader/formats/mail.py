@@ -1,4 +1,4 @@
-"""Mail, as an `.eml` file or as Outlook's `.msg`: its headers, its text and its attachments."""
+"""Reads mail, as an `.eml` file or as Outlook's `.msg`: its headers, its text and its attachments."""
 
 import datetime
 import email
@@ -17,18 +17,21 @@ from ..pages import Section, Unreadable
 from . import Members, Source, unknown_kind
 
 _HEADERS = ("From", "To", "Cc", "Bcc", "Reply-To", "Date", "Subject")
-# Office before 2007 and Outlook keep their files in one container, and each has a stream of its own there.
+# Outlook and Office before 2007 share one container format, the OLE compound file. A stream's name tells them apart.
 _KINDS_BY_STREAM = {"worddocument": "doc", "workbook": "xls", "book": "xls", "powerpoint document": "ppt"}
 _BLOCK_TAGS = ("p", "div", "br", "tr", "li", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "table", "hr")
 
 
 class _Mail(NamedTuple):
+    """A parsed mail of either format. Each attachment is a name and its content."""
+
     headers: dict[str, str]
     text: str
     attachments: list[tuple[str, bytes]]
 
 
 def kind_of_compound_file(source: Source) -> str:
+    """Return the format of an OLE compound file: "msg", "doc", "xls" or "ppt". Raise `Unreadable` for any other."""
     try:
         streams = {path[0].lower() for path in olefile.OleFileIO(source.stream).listdir()}
     except (OSError, ValueError):
@@ -58,6 +61,7 @@ def members_of(source: Source, kind: str) -> Members:
 
 
 def _by_distinct_names(attachments: list[tuple[str, bytes]]) -> dict[str, bytes]:
+    """Return the attachments by name. A repeated name is prefixed with the attachment's number, as in "2-a.pdf"."""
     named: dict[str, bytes] = {}
     for number, (name, content) in enumerate(attachments, 1):
         name = " ".join(name.split())
@@ -83,7 +87,10 @@ def _read_eml(source: Source) -> _Mail:
 
 
 def _leaves(part: Any) -> Iterator[Any]:
-    """Yield the parts of a mail. Of those that say the same, only one: the plain text, unless it is a mere notice."""
+    """Yield the leaf parts of a MIME message, with only one version from each `multipart/alternative`.
+
+    The plain text is preferred, unless it is so much shorter than the HTML that it must be a mere notice.
+    """
     if part.get_content_maintype() != "multipart" or not part.is_multipart():
         yield part
         return
@@ -98,6 +105,7 @@ def _leaves(part: Any) -> Iterator[Any]:
 
 
 def _decoded(content: bytes, encoding: str | None) -> str:
+    """Decode text in its stated encoding, or in a guessed one if that is missing, unknown or wrong."""
     try:
         return content.decode(encoding or "")
     except (LookupError, UnicodeError):
@@ -105,6 +113,7 @@ def _decoded(content: bytes, encoding: str | None) -> str:
 
 
 def _text_of_html(source: str) -> str:
+    """Convert an HTML body to plain text, keeping links, table cells, struck-out text and a mark for each picture."""
     import lxml.html
 
     tree: Any = lxml.html.fromstring(f"<div>{re.sub(r'<[?]xml[^>]*>', '', source)}</div>")
@@ -131,7 +140,10 @@ def _read_msg(source: Source) -> _Mail:
 
 
 def _message_in(container: Any, folder: str, encoding: str | None) -> _Mail:
-    """Read one message. Each property is a stream that is named by its number and type ([MS-OXMSG], section 2.1.3)."""
+    """Read the message in one folder of a `.msg` file, appending the text of any mail that is attached to it.
+
+    Each property is a stream that is named by its number and type ([MS-OXMSG], section 2.1.3).
+    """
 
     def content(name: str) -> bytes:
         return bytes(container.openstream(name).read()) if container.get_type(name) == olefile.STGTY_STREAM else b""

@@ -1,10 +1,8 @@
-"""PDF, through PDFium: each page as its text, with its tables, forms and notes, or as a picture where it has none.
+"""Reads PDF through PDFium: each page as its text, with tables, forms and notes, or as a picture if it has no text.
 
-Lays a PDF page's text out so that a table's columns can be told apart.
-
-A PDF has no tables, only words at positions. PDFium gives them in lines with one space between words, so an amount
-under Debit reads the same as one under Credit. Here a wide gap ends a cell, and cells that lie above one another
-share a column.
+`laid_out` rebuilds tables, because a PDF has only words at positions. PDFium gives them in lines with one space between
+words, so an amount under Debit reads the same as one under Credit. Here a wide gap ends a cell, and cells that lie
+above one another share a column.
 """
 
 import ctypes
@@ -26,7 +24,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
 
-# As a share of the text's height. Justified prose has narrower gaps.
+# The gap that ends a cell, as a fraction of the text's height. Justified prose has narrower gaps.
 _GAP_BETWEEN_CELLS = 0.9
 _WIDEST_PADDING = 30
 # PDFium gives one of these in place of a hyphen that ends a line.
@@ -35,8 +33,26 @@ _SPLIT_WORD = re.compile(r"\b(\w++)[\x02\ufffe]\n(\w++)(\S*+)[ \n]?")
 _WORD = re.compile(r"[^\s\x02\ufffe]+[\x02\ufffe]?")
 _LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
 
+# A page with a picture and less text than this counts as a scan, which often has a few stamped characters, such as its
+# page number.
+_LEAST_TEXT = 20
+_MAX_SCALE = 3
+# The smallest side, in points, of a graphic that counts. A thinner shape is a ruled line, and a smaller picture is a
+# bullet.
+_LEAST_SIDE = 6
+# A page with this many shapes is marked as having a chart or drawing.
+_LEAST_SHAPES = 4
+_MARKUP = {
+    raw.FPDF_ANNOT_STRIKEOUT: "struck out",
+    raw.FPDF_ANNOT_HIGHLIGHT: "highlighted",
+    raw.FPDF_ANNOT_REDACT: "to redact",
+}
+_SWITCHES = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
+
 
 class _Cell(NamedTuple):
+    """A run of words on one line with no wide gap between them, and its position in points."""
+
     left: float
     right: float
     bottom: float
@@ -46,7 +62,7 @@ class _Cell(NamedTuple):
 Line = list[_Cell]
 # Left, bottom, right and top.
 Box = tuple[float, float, float, float]
-# A box as the reader sees it, on a page that is shown turned by so many degrees.
+# For each page rotation in degrees, the function that converts a box to the coordinates in which the page is shown.
 _TURNS: dict[int, Callable[..., Box]] = {
     0: lambda left, bottom, right, top: (left, bottom, right, top),
     90: lambda left, bottom, right, top: (bottom, -right, top, -left),
@@ -56,6 +72,7 @@ _TURNS: dict[int, Callable[..., Box]] = {
 
 
 def laid_out(text_page: Any, page_box: Box, rotation: int) -> str:
+    """Return a page's text, with its tables as `| a | b |` rows and with words that were split across lines joined."""
     lines = _in_rows(list(_lines_of(text_page, _TURNS[rotation](*page_box), _TURNS[rotation])))
     text = "\n".join(row for block in _blocks(lines) for row in _as_table(block))
     # PDFium gives a character beyond U+FFFF as its two surrogates.
@@ -63,7 +80,10 @@ def laid_out(text_page: Any, page_box: Box, rotation: int) -> str:
     text = text.translate(_LIGATURES)
 
     def joined(found: re.Match[str]) -> str:
-        """Join a word that was split at a line's end. It keeps its hyphen if the page also has it so elsewhere."""
+        """Join a word that was split at a line's end, keeping the hyphen if it seems to be a compound.
+
+        It does if the page has the hyphenated form elsewhere, or if the halves are unlike an ordinary word's.
+        """
         start, end, rest = found.groups()
         is_compound = not (start.isalpha() and end.islower()) or f"{start}-{end}" in text
         return f"{start}{'-' * is_compound}{end}{rest}\n"
@@ -72,10 +92,10 @@ def laid_out(text_page: Any, page_box: Box, rotation: int) -> str:
 
 
 def _lines_of(text_page: Any, page_box: Box, turned: Callable[..., Box]) -> Iterator[Line]:
-    """Yield the lines in PDFium's order, without the words that were cropped away."""
+    """Yield a page's lines in PDFium's order, each split into cells. Words outside the page's box are left out."""
     count, handle = text_page.count_chars(), text_page.raw
     text = text_page.get_text_range() if count else ""
-    if len(text) != count:  # The indexes would be out of step.
+    if len(text) != count:  # Offsets in the text would not match PDFium's character indexes.
         text = "".join(chr(raw.FPDFText_GetUnicode(handle, index)) for index in range(count))
     rectangle = raw.FS_RECTF()
     reference, page_left, page_bottom, page_right, page_top = ctypes.byref(rectangle), *page_box
@@ -105,7 +125,10 @@ def _lines_of(text_page: Any, page_box: Box, turned: Callable[..., Box]) -> Iter
 
 
 def _in_rows(lines: list[Line]) -> list[Line]:
-    """Put a table that was drawn a column at a time into rows. Columns of prose have long lines, and stay."""
+    """Regroup the cells by height if the page seems to be a table that was drawn a column at a time.
+
+    Columns of prose have long lines, and keep their order.
+    """
     cells = [cell for line in lines for cell in line]
     rows: list[Line] = []
     for cell in sorted(cells, key=lambda cell: -cell.bottom):
@@ -128,9 +151,10 @@ def _blocks(lines: list[Line]) -> Iterator[list[Line]]:
 
 
 def _as_table(lines: list[Line]) -> list[str]:
+    """Return a block's lines as aligned table rows, or as plain lines if fewer than two have several cells."""
     if sum(len(line) > 1 for line in lines) < 2:
         return ["  ".join(cell.text for cell in line) for line in lines]
-    # The fullest rows come first, so that a cell that spans two columns finds them there, and does not join them.
+    # The fullest rows define the columns first, so that a cell that spans two columns does not merge them.
     columns: list[tuple[float, float]] = []
     for cell in (cell for line in sorted(lines, key=len, reverse=True) for cell in line):
         met = _overlapping(cell, columns)
@@ -149,7 +173,11 @@ def _as_table(lines: list[Line]) -> list[str]:
 
 
 def _with_headings_over_their_cells(rows: list[list[str]], columns: list[tuple[float, float]]) -> list[list[str]]:
-    """Join a heading with nothing under it to the nearest cells with no heading, as when only one is aligned right."""
+    """Move a heading that has no cells under it to the nearest adjacent column that has no heading.
+
+    A left-aligned heading over right-aligned numbers may not overlap them, and would get a column of its own. Empty
+    columns are then dropped.
+    """
     headings, used = rows[0], [any(cells) for cells in zip(*rows[1:], strict=True)]
     for index in [index for index, heading in enumerate(headings) if heading and not used[index]]:
         bare = [
@@ -162,25 +190,13 @@ def _with_headings_over_their_cells(rows: list[list[str]], columns: list[tuple[f
 
 
 def _overlapping(cell: _Cell, columns: list[tuple[float, float]]) -> list[int]:
+    """Return the indexes of the columns that a cell overlaps horizontally."""
     low, high = sorted((cell.left, cell.right))
     return [index for index, column in enumerate(columns) if low <= max(column) and high >= min(column)]
 
 
-# A scan often carries a few stamped characters, such as its page number.
-_LEAST_TEXT = 20
-_MAX_SCALE = 3
-# In points. A thinner shape is a rule, and a smaller picture a bullet.
-_LEAST_SIDE = 6
-_LEAST_SHAPES = 4
-_MARKUP = {
-    raw.FPDF_ANNOT_STRIKEOUT: "struck out",
-    raw.FPDF_ANNOT_HIGHLIGHT: "highlighted",
-    raw.FPDF_ANNOT_REDACT: "to redact",
-}
-_SWITCHES = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
-
-
 def sections_of(source: Source, kind: str) -> Iterator[Section]:
+    """Yield a section for each PDF page, titled by the latest bookmark. A scanned or empty page is only a picture."""
     document = _open(source)
     bookmarks: dict[int | None, str] = {}
     for bookmark in document.get_toc(max_depth=2):
@@ -215,6 +231,7 @@ def _attachments(document: pypdfium2.PdfDocument) -> Members:
 
 
 def render(source: Source, index: int, max_side: int) -> "Image.Image":
+    """Render the page at `index` as an image whose longer side is at most about `max_side` pixels."""
     page = _open(source)[index]
     scale = min(_MAX_SCALE, max_side / max(page.get_size()))
     image: Image.Image = page.render(scale=scale).to_pil().copy()
@@ -274,6 +291,7 @@ def _annotations(document: pypdfium2.PdfDocument, page: pypdfium2.PdfPage, text_
 
 
 def _form_field(form: Any, annotation: Any) -> Iterator[str]:
+    """Yield the mark for a form field, such as `[field Name: Ada]`. Skip push buttons and blank, unnamed fields."""
     kind = raw.FPDFAnnot_GetFormFieldType(form, annotation) if form else raw.FPDF_FORMFIELD_UNKNOWN
     if kind <= raw.FPDF_FORMFIELD_UNKNOWN:  # Tools that merge PDFs often keep the fields and lose the form.
         name, value = (_string(raw.FPDFAnnot_GetStringValue, annotation, key) for key in (b"T", b"V"))
@@ -290,7 +308,10 @@ def _form_field(form: Any, annotation: Any) -> Iterator[str]:
 
 
 def _string(getter: Callable[..., int], *arguments: Any) -> str:
-    """Call one of PDFium's functions that give their size when asked with no buffer, and then fill one with UTF-16."""
+    """Return a string from one of PDFium's UTF-16 getters, with its whitespace collapsed.
+
+    A getter is called twice: with no buffer to learn the size, and then to fill a buffer.
+    """
     buffer = ctypes.create_string_buffer(size := getter(*arguments, None, 0))
     getter(*arguments, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size)
     return " ".join(buffer.raw[:-2].decode("utf-16-le", errors="replace").split())

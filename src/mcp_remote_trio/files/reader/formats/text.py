@@ -1,4 +1,8 @@
-"""Text in any encoding. A long JSON file is laid out with a record on each line, and a CSV keeps its headings."""
+"""Reads text in any encoding.
+
+A long JSON file is laid out with a record on each line, and a CSV's heading row is repeated on each page.
+`files.downloads.large_results` also uses the JSON functions, in the bridge's own process.
+"""
 
 import codecs
 import functools
@@ -15,15 +19,17 @@ from . import HEAD_BYTES, Source
 
 _READ_SIZE = 256 * 1024
 _MAX_JSON_BYTES = 200 * 2**20
-# A larger object or list is spread over lines.
+# A JSON object or list that is larger than this is spread over several lines.
 _RECORD_BYTES = 2000
 _MAX_OUTLINE_DEPTH = 3
 _BATCH_ITEMS = 1000
-# An escaped backslash, or characters beyond ASCII. Left as escapes, those could not be found.
+# Matches an escaped backslash, or the escape of a non-ASCII character. The latter is decoded so that `find` can match
+# it.
 _ESCAPES = re.compile(rb"\\(?:\\|u(?!00[0-7])....(?:\\u[dD][c-fC-F]..)?)")
 
 
 def sections_of(source: Source, kind: str) -> Iterator[Section]:
+    """Yield a text file's sections. If no text encoding fits, try to read the file as a picture."""
     encoding, label = source.encoding, ""
     if encoding is None:
         encoding = media.guess_encoding(_telling_bytes(source))
@@ -51,7 +57,11 @@ def sections_of(source: Source, kind: str) -> Iterator[Section]:
 
 
 def _telling_bytes(source: Source) -> bytes:
-    """Return the start, and the first block that goes beyond ASCII, since only that can show an encoding."""
+    """Return a sample of the file to guess its encoding from.
+
+    Only non-ASCII bytes can show an encoding. So if the file starts as ASCII, the sample adds the non-ASCII lines of
+    the first block that has any.
+    """
     head = source.head
     if not head.isascii() or b"\0" in head:
         return source.stream.read(_READ_SIZE)
@@ -61,7 +71,7 @@ def _telling_bytes(source: Source) -> bytes:
 
 
 def _as_json(source: Source) -> Iterator[Section] | None:
-    """Return None if it is short, or is not one JSON value."""
+    """Return the file as sections of JSON, or None if it fits one page or is not a single JSON value."""
     content = source.stream.read(_MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8)
     source.stream.seek(0)
     compact = compact_json(content) if len(content) > PAGE_BYTES else None
@@ -69,7 +79,7 @@ def _as_json(source: Source) -> Iterator[Section] | None:
 
 
 def compact_json(content: bytes | memoryview) -> bytes | None:
-    """Return JSON with no spaces or needless escapes, or None if it is no JSON. Numbers keep their digits."""
+    """Return JSON with no spaces or needless escapes, or None if it is not valid JSON. Numbers keep their digits."""
     import msgspec
 
     try:
@@ -87,9 +97,10 @@ def _unescaped(escape: bytes) -> bytes:
 def json_sections(
     source: bytes, before: str = "", after: str = "", path: str = "", depth: int = 0
 ) -> Iterator[Section]:
-    """Yield compact JSON with a record on each line, with the key `before` it and the comma `after` it.
+    """Yield compact JSON as sections, with one record on each line.
 
-    `path` names the value in the outline.
+    When this recurses, `before` is the value's key, `after` is its trailing comma, and `path` names the value in the
+    outline.
     """
     import msgspec
 
@@ -102,7 +113,7 @@ def json_sections(
     title = f"{path or 'The list'} ({len(items):,} items)" if is_list and depth < _MAX_OUTLINE_DEPTH else path
     opening, closing = "[]" if is_list else "{}"
     yield Section(text=[f"{before}{opening}\n"], title=title)
-    if is_list and max(map(len, items)) <= PAGE_BYTES:  # The usual table, in one step.
+    if is_list and max(map(len, items)) <= PAGE_BYTES:  # Fast path for the usual list of records.
         yield Section(text=_lines_of(items), title=title)
         items = []
     for index, item in enumerate(items, 1):
@@ -116,6 +127,7 @@ def json_sections(
 
 
 def _lines_of(items: list[Any]) -> Iterator[str]:
+    """Yield a list's raw JSON items in batches, with one item on each line and commas between them."""
     for start in range(0, len(items), _BATCH_ITEMS):
         ending = ",\n" if start + _BATCH_ITEMS < len(items) else "\n"
         yield b",\n".join(items[start : start + _BATCH_ITEMS]).decode(errors="replace") + ending

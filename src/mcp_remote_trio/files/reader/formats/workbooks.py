@@ -1,11 +1,11 @@
-"""Spreadsheets: each sheet as CSV, with its rows' numbers and its columns' letters.
+"""Reads spreadsheets: each sheet as CSV, with its row numbers and column letters.
 
-calamine reads the values of every format, and quickly. What a person also sees is laid over those: number formats,
-comments and so on. For XLSX that is read from the XML. For the other formats, anydoc gives the formatted numbers.
+calamine reads the values of every format, and quickly. What a person also sees, such as number formats and comments, is
+then laid over those values. For XLSX, `_Xlsx` reads that from the XML. For the other formats, `_FormattedByAnydoc`
+takes the formatted numbers from anydoc.
 
-Shows a number as a spreadsheet's format code says, such as `0.00%` or `"$"#,##0.00;("$"#,##0.00)`. No I/O.
-
-Dates are not formatted here. They are always given as in ISO 8601, which cannot be misread.
+`formatter_for` applies an XLSX number format code, such as `0.00%` or `"$"#,##0.00;("$"#,##0.00)`. Date formats are not
+applied: dates are always given as in ISO 8601, which cannot be misread.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ from . import Source, documents
 from .documents import Package, attribute, is_on, plain_text
 
 Formatter = Callable[[float], str]
+Rows = list[list[Any]]
 
 # The codes that a file gives by number alone (ECMA-376, part 1, section 18.8.30). Currencies vary by country.
 BUILT_IN_CODES = {1: "0", 2: "0.00", 3: "#,##0", 4: "#,##0.00", 9: "0%", 10: "0.00%", 11: "0.00E+00"}
@@ -37,13 +38,26 @@ BUILT_IN_CODES |= dict.fromkeys((7, 8, 39, 40, 43, 44), "#,##0.00;(#,##0.00)")
 _TOKEN = re.compile(r'"[^"]*"|\\.|[_*].|\[[^\]]*\]|General|[Ee][+-]|.', re.I | re.S)
 _DIGITS = ("0", "#", "?")
 
+_BATCH_ROWS = 2000
+_XML_BLOCK_BYTES = 2**22
+# The heading row is looked for among this many rows, since a title may stand above it.
+_HEADING_ROWS = 20
+# How many rows or columns a sheet may grow by to hold a marked cell.
+_NEAR_CELLS = 50
+_CELL_NAME = re.compile(r"([A-Z]+)(\d+)")
+# Matches a formula that has no cached value.
+_NEVER_CALCULATED = re.compile(
+    rb"<(?:\w+:)?f\b[^>]*>([^<]+)</(?:\w+:)?f>(?:<(?:\w+:)?v ?/>|<(?:\w+:)?v></(?:\w+:)?v>)?</"
+)
+_HIDDEN = re.compile(rb"""hidden=["'](?:1|true)""")
+
 
 def exact(value: float) -> str:
     return f"{value:.15g}"  # As many digits as Excel keeps.
 
 
 def with_exact_value(shown: str, value: float) -> str:
-    """Return `62% (0.6229)`, or just `62%` where that is exact."""
+    """Return a formatted number, followed by its exact value if formatting lost any: `62% (0.6229)`, or just `62%`."""
     if not value and shown.strip():
         return shown
     digits = re.search(r"\d*\.?\d+", re.sub(r"(?<=\d)[^\d.]+(?=\d)", "", shown))
@@ -53,7 +67,10 @@ def with_exact_value(shown: str, value: float) -> str:
 
 @functools.cache
 def formatter_for(code: str) -> Formatter | None:
-    """Return None for a code that shows a date, a fraction or the number as it is, or that has conditions."""
+    """Return a function that formats a number by a format code, adding the exact value where that differs.
+
+    Return None for a code that shows a date, a fraction or the plain number, or that has conditions.
+    """
     sections: list[list[str]] = [[]]
     for token in _TOKEN.findall(code):
         sections.append([]) if token == ";" else sections[-1].append(token)
@@ -74,6 +91,10 @@ def formatter_for(code: str) -> Formatter | None:
 
 
 def _section_formatter(tokens: list[str]) -> Formatter:
+    """Return the formatter for one section of a format code, which formats a number without its sign.
+
+    Semicolons divide a code into sections for positive numbers, negative numbers and zero.
+    """
     places = [index for index, token in enumerate(tokens) if token in _DIGITS]
     if not places:
         text = "".join(map(_literal, tokens)).strip()
@@ -117,6 +138,7 @@ def _section_formatter(tokens: list[str]) -> Formatter:
 
 
 def _literal(token: str) -> str:
+    """Return the text that a format code's token displays, for a token that is not a digit placeholder."""
     if token.startswith("[$"):  # A currency, and after a hyphen its country.
         return token[2:-1].partition("-")[0]
     if token.startswith(("[", "_", "*")):  # A colour, or padding.
@@ -124,21 +146,9 @@ def _literal(token: str) -> str:
     return token[1:-1] if token.startswith('"') else token.removeprefix("\\")
 
 
-Rows = list[list[Any]]
-
-_BATCH_ROWS = 2000
-_XML_BLOCK_BYTES = 2**22
-# The headings are looked for among so many rows, since a title may stand above them.
-_HEADING_ROWS = 20
-_NEAR_CELLS = 50
-_CELL_NAME = re.compile(r"([A-Z]+)(\d+)")
-_NEVER_CALCULATED = re.compile(
-    rb"<(?:\w+:)?f\b[^>]*>([^<]+)</(?:\w+:)?f>(?:<(?:\w+:)?v ?/>|<(?:\w+:)?v></(?:\w+:)?v>)?</"
-)
-_HIDDEN = re.compile(rb"""hidden=["'](?:1|true)""")
-
-
 class _Sheet:
+    """One sheet's grid of values, and the notes to print above it."""
+
     def __init__(self, rows: Rows, top: int, left: int) -> None:
         """`top` and `left` are the indexes of the first cell in `rows`."""
         self.rows, self.top, self.left = rows, top, left
@@ -146,7 +156,10 @@ class _Sheet:
         self.notes: list[str] = []
 
     def change(self, row: int, column: int, change: Callable[[Any], Any]) -> None:
-        """Change the cell at those indexes. One that is far from the cells that have values becomes a note."""
+        """Apply `change` to the cell at these zero-based sheet indexes, growing the grid if need be.
+
+        A cell above or left of the grid, or far beyond it, becomes a note.
+        """
         down, across = row - self.top, column - self.left
         if 0 <= down < len(self.rows) + _NEAR_CELLS and 0 <= across < self.width + _NEAR_CELLS:
             self.width = max(self.width, across + 1)
@@ -158,10 +171,12 @@ class _Sheet:
             self.notes.append(f"{_letters(column)}{row + 1}: {text}")
 
     def add_mark(self, row: int, column: int, mark: str) -> None:
+        """Append a mark, such as `[comment: ...]`, to a cell's text."""
         self.change(row, column, lambda value: f"{_as_text(value)} {mark}".lstrip())
 
 
 def sections_of(source: Source, kind: str) -> Iterator[Section]:
+    """Yield a section for each sheet. If calamine cannot open the workbook, fall back to anydoc."""
     source.stream.seek(0)
     content = source.stream.read()
     try:
@@ -194,6 +209,10 @@ def sections_of(source: Source, kind: str) -> Iterator[Section]:
 
 
 def _section_of(sheet: _Sheet, name_line: str) -> Section:
+    """Return a sheet as a section of CSV, with a heading row to repeat on later pages.
+
+    The heading row is taken to be the first that has more than half as many values as the fullest of the top rows.
+    """
     rows, width = sheet.rows, sheet.width
     letters = ",".join(["row", *(_letters(sheet.left + index) for index in range(width))]) + "\n" if rows else ""
     filled = [sum(cell != "" for cell in row) for row in rows[:_HEADING_ROWS]]
@@ -210,7 +229,10 @@ def _section_of(sheet: _Sheet, name_line: str) -> Section:
 
 
 def _lines(rows: Rows, first_number: int) -> Iterator[str]:
-    """Yield the rows as CSV. It works a column at a time, since most columns can then be converted in one step."""
+    """Yield the non-empty rows as CSV, each starting with its row number.
+
+    The cells are converted a column at a time, since most columns have one type and can be converted in one step.
+    """
     for start in range(0, len(rows), _BATCH_ROWS):
         columns = list(map(_column_text, itertools.zip_longest(*rows[start : start + _BATCH_ROWS], fillvalue="")))
         numbered = zip(itertools.count(first_number + start), *columns)
@@ -221,6 +243,7 @@ def _lines(rows: Rows, first_number: int) -> Iterator[str]:
 
 
 def _column_text(cells: tuple[Any, ...]) -> Any:
+    """Return one column's cells as strings, with fast paths for a column of only strings or only floats."""
     types = set(map(type, cells))
     if types == {str} and "\n" not in (joined := "".join(cells)) and "\r" not in joined:
         return cells
@@ -246,15 +269,19 @@ def _as_text(value: Any) -> str:
 
 
 def _letters(column: int) -> str:
+    """Return the letters of a zero-based column index: 0 is "A", and 26 is "AA"."""
     return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
 
 
 def _indexes_of(cell_name: str) -> tuple[int, int]:
+    """Return the zero-based row and column of a cell's name: "B3" gives (2, 1)."""
     letters, number = _CELL_NAME.findall(cell_name)[0]
     return int(number) - 1, sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(letters))) - 1
 
 
 class _Xlsx:
+    """Reads from an XLSX file's XML what calamine leaves out."""
+
     def __init__(self, content: bytes) -> None:
         self._package = package = Package(content)
         main = package.main_part("xl/workbook.xml")
@@ -280,6 +307,7 @@ class _Xlsx:
         }
 
     def lay_over(self, sheet: _Sheet, name: str, is_visible: bool) -> None:
+        """Add number formats, strike-through, uncalculated formulas, comments, hidden cells and drawings to a sheet."""
         package, part = self._package, self._parts.get(name, "")
         hidden: list[str] = []
         for block in self._xml_blocks(part):
@@ -313,7 +341,10 @@ class _Xlsx:
             sheet.notes += [f"text box: {text}" for box in drawing.iter("{*}txBody") if (text := plain_text(box))]
 
     def _xml_blocks(self, part: str) -> Iterator[bytes]:
-        """Yield a sheet's XML in blocks of whole rows. Parsing it would take ten times as long as calamine does."""
+        """Yield a sheet's XML in blocks of whole rows, to be searched with regexes.
+
+        Parsing the XML would take ten times as long as calamine does.
+        """
         name, rest = self._package.name_of(part), b""
         with self._package.archive.open(name) if name else io.BytesIO() as stream:
             while block := stream.read(_XML_BLOCK_BYTES):
@@ -322,6 +353,7 @@ class _Xlsx:
         yield rest
 
     def _apply_styles(self, sheet: _Sheet, block: bytes) -> None:
+        """Apply the number formats and strike-through of the cells in one block of XML."""
         if not self._styles:
             return
         columns = {_letters(sheet.left + index).encode(): index for index in range(sheet.width)}
@@ -336,7 +368,10 @@ class _Xlsx:
 
 
 class _FormattedByAnydoc:
-    """anydoc leaves out hidden cells and gives no addresses, so its cells are matched with ours by their order."""
+    """Takes formatted numbers from anydoc, for the formats other than XLSX.
+
+    anydoc leaves out hidden cells and gives no addresses, so its cells are matched with calamine's by their order.
+    """
 
     def __init__(self, content: bytes) -> None:
         self._tables: list[Any] = []
@@ -344,6 +379,7 @@ class _FormattedByAnydoc:
             self._tables = [block.table for block in documents.parse(content, None).blocks if block.kind == "table"]
 
     def lay_over(self, sheet: _Sheet, name: str, is_visible: bool) -> None:
+        """Format a sheet's numbers, or add a note if the cells do not line up. Call this for each sheet in order."""
         cells = [(row, index) for row in sheet.rows for index, value in enumerate(row) if str(value).strip()]
         table = self._tables.pop(0) if cells and is_visible and self._tables else None
         texts = [
