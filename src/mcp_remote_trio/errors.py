@@ -1,20 +1,23 @@
-"""Every failure that we expect. The message is for the user: what failed, and what to do.
+"""The exceptions for every failure that we expect, and the JSON-RPC error codes.
 
-What a layer needs to know of a failure is in its attributes. Nothing reads the message.
+An exception's message is for the user: it says what failed, and what to do. Whatever a layer needs to know about a
+failure, such as whether a retry is safe, is in the attributes. No code parses the message.
 """
 
 import enum
 from typing import Any, Self
 
+# JSON-RPC's own error codes.
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
+# MCP's error codes.
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
-# These two exist only in the handshake revisions.
+# These two exist only in the MCP revisions that begin with an `initialize` handshake.
 RESOURCE_NOT_FOUND = -32002
 URL_ELICITATION_REQUIRED = -32042
 
@@ -28,36 +31,48 @@ class Outcome(enum.Enum):
 
 
 class BridgeError(Exception):
+    """The base class of every expected failure. Any other exception is a bug.
+
+    The attributes below are defaults, which a subclass or a single error may override.
+    """
+
+    # The JSON-RPC error code that the client gets.
     code = INTERNAL_ERROR
-    # The cautious default: a failure that does not say otherwise causes no resend.
+    # The cautious default: a tool call is not resent unless its failure says that it did not run.
     outcome = Outcome.MAY_HAVE_RUN
     # Whether the same request might well succeed in a moment.
     is_transient = False
-    # The HTTP status that it came with, if any.
+    # The HTTP status of the response that caused the failure, if any.
     status: int | None = None
     # Whether the gateway's own explanation is that it has no such session, or has had no handshake.
     says_session_is_gone = False
-    # Whether it may have broken off a tool at work, even if a probe is refused in the same words.
+    # Whether the failure may have interrupted a running tool. If so, `protocol.outcomes.probe_refusal` does not
+    # conclude NOT_RUN, even when its probe is refused in the same words.
     may_have_interrupted = False
 
     def to_json(self) -> dict[str, Any]:
+        """Return the `error` member of a JSON-RPC response."""
         return {"code": self.code, "message": str(self)}
 
     def without_traceback(self) -> Self:
-        """A copy to keep. A traceback holds its frames, and they hold a connection's buffers or a file's blocks."""
+        """Return a copy that is cheap to store.
+
+        A traceback keeps its frames alive, and the frames may hold a connection's buffers or a file's blocks.
+        """
         return self._copy(str(self))
 
     def with_outcome(self, outcome: Outcome) -> Self:
-        """A copy, because one failure of shared work reaches several requests."""
+        """Return a copy with another outcome. The original must not change, since several requests may share it."""
         copy = self._copy(str(self))
         copy.outcome = outcome
         return copy
 
     def with_note(self, note: str) -> Self:
-        """A copy with one more sentence."""
+        """Return a copy whose message ends with `note`, which is a whole sentence or empty."""
         return self._copy(f"{self} {note}".rstrip())
 
     def _copy(self, message: str) -> Self:
+        """Copy the attributes without calling `__init__`, whose parameters differ between subclasses."""
         copy = type(self).__new__(type(self), message)
         vars(copy).update(vars(self))
         return copy
@@ -70,7 +85,7 @@ class ConfigError(BridgeError):
 
 
 class MessageError(BridgeError):
-    """Bytes that cannot be read as a message. The text completes "The message ..."."""
+    """Some bytes cannot be read as a message. The text is a clause with no subject, such as "is not valid JSON"."""
 
     code = PARSE_ERROR
 
@@ -87,7 +102,7 @@ class RpcError(BridgeError):
 
     @classmethod
     def of(cls, code: int, message: str, data: Any = None) -> "RpcError":
-        """The bridge's own refusal of a request."""
+        """Build an error with which the bridge itself refuses a request. Its outcome is NOT_RUN."""
         error = {"code": code, "message": message}
         if data is not None:
             error["data"] = data
@@ -98,7 +113,7 @@ class RpcError(BridgeError):
 
 
 class NetworkError(BridgeError):
-    """No answer came, or it broke off."""
+    """No response arrived, or the response broke off."""
 
     is_transient = True
 
@@ -110,7 +125,7 @@ class NotDelivered(NetworkError):
 
 
 class ProxyError(NotDelivered):
-    """The proxy is wrongly set, down or unwilling."""
+    """The proxy is misconfigured, is down, or refused the connection."""
 
 
 class TlsError(NotDelivered):
@@ -118,7 +133,7 @@ class TlsError(NotDelivered):
 
 
 class AddressRefused(NotDelivered):
-    """We would not connect to that address."""
+    """The bridge refused to connect, because the host's IP address is not allowed for this kind of request."""
 
 
 class BodyRefused(NotDelivered):
@@ -135,7 +150,7 @@ class HttpError(BridgeError):
 
 
 class Throttled(BridgeError):
-    """HTTP 429, or a tool's report of one."""
+    """A rate limit was hit: HTTP 429, or a tool's report of one. `retry_after` is in seconds."""
 
     outcome = Outcome.NOT_RUN
     is_transient = True
@@ -153,13 +168,17 @@ class SessionLost(BridgeError):
 
 
 class AuthError(BridgeError):
-    """Credentials were refused, or could not be had."""
+    """Credentials were refused, or could not be obtained."""
 
     outcome = Outcome.NOT_RUN
 
 
 class SignInRequired(AuthError):
-    """Only a person can get us further."""
+    """No usable token can be obtained unless a person signs in.
+
+    `challenge` is the gateway's parsed `WWW-Authenticate` header. `refused_token` is the access token that the request
+    carried, so that the sign-in can tell whether another process has stored a better one.
+    """
 
     def __init__(self, message: str, challenge: dict[str, str], refused_token: str | None) -> None:
         super().__init__(message)
@@ -170,14 +189,18 @@ class SignInRequired(AuthError):
 
 
 class TabLeftOpen(SignInRequired):
-    """A reason to listen for another process's tab, but not to open one. It is raised if that leads nowhere."""
+    """Another process opened a sign-in tab a moment ago, and may have exited since.
+
+    Passed to a sign-in as its `need`, this means: listen for that tab's redirect, but do not open a new tab. The
+    sign-in raises it if the tab leads nowhere.
+    """
 
     def __init__(self, current_token: str | None) -> None:
         super().__init__("Nobody finished the sign-in that another process began.", {}, current_token)
 
 
 class KeychainPending(SignInRequired):
-    """The person has to answer the keychain's prompt, not sign in."""
+    """The OS keychain has not answered. The person has to answer its prompt, and does not have to sign in."""
 
     def __init__(self) -> None:
         message = "The OS keychain, which holds the sign-in, has not answered. It may be showing a prompt: answer that."
@@ -189,4 +212,4 @@ class FileError(BridgeError):
 
 
 class TooLarge(FileError):
-    """A file is over its cap."""
+    """A file is over a size limit."""

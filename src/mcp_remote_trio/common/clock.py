@@ -1,4 +1,4 @@
-"""The clock that time-outs run on."""
+"""The clock that timeouts run on. Time in which the process was suspended must not count against a peer."""
 
 import math
 import time
@@ -12,10 +12,10 @@ _STOPPED_SECONDS = 2 * _TICK_SECONDS
 
 
 class RunningClock(trio.abc.Clock):
-    """Counts only the time in which this process was running.
+    """A Trio clock that counts only the time in which this process was running.
 
-    After a debugger, Ctrl-Z or a frozen container has stopped us for a minute, every deadline on
-    an ordinary clock has passed, and each would blame a peer whose answer is waiting to be read.
+    After a debugger, Ctrl-Z or a frozen container has stopped us for a minute, every deadline on an ordinary clock has
+    passed, and each would blame a peer whose answer is waiting to be read.
     """
 
     def __init__(self) -> None:
@@ -36,6 +36,7 @@ class RunningClock(trio.abc.Clock):
         return reading - self._skipped
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
+        """Limit the event loop's sleep to one tick, so that `current_time` can tell a suspension from a long sleep."""
         remaining = deadline - self.current_time()
         if math.isinf(deadline):
             # Nothing can time out, so an idle bridge need not wake at all.

@@ -8,12 +8,14 @@ import threading
 from .. import NAME
 from .text import printable
 
-# Beyond this, lines are dropped.
+# While this many lines are waiting to be written, new lines are dropped.
 _MAX_QUEUED_LINES = 1000
 _FLUSH_SECONDS = 0.3
 
 
 class _StderrHandler(logging.Handler):
+    """Queues log lines for a daemon thread to write, so that a full stderr pipe cannot block the event loop."""
+
     def __init__(self) -> None:
         super().__init__()
         # An event in the queue is set once every line before it has been written.
@@ -43,7 +45,7 @@ class _StderrHandler(logging.Handler):
 
 
 def start_logging(level: int) -> None:
-    """Show our own records only: libraries log whole URLs, signatures included."""
+    """Log this package's records to stderr. Drop those of libraries, which log whole URLs, signatures included."""
     # With no handler at all, `logging` would print other libraries' warnings itself.
     logging.getLogger().addHandler(logging.NullHandler())
     ours = logging.getLogger("mcp_remote_trio")

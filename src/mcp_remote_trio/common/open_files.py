@@ -1,7 +1,7 @@
-"""Who keeps a spool or an upload open. Files are closed by their owners, not by the garbage collector.
+"""Reference counts for spools and uploads, so that their owners close them and the garbage collector does not.
 
-A message that holds part of a file comes with an `OpenFiles`, which its request closes when it
-ends. Whatever needs the file for longer, such as the queue for stdout, holds it in its own.
+A message that refers to part of a file comes with an `OpenFiles`, which the message's request closes when it ends. Code
+that needs the file for longer, such as the queue for stdout, holds the file in an `OpenFiles` of its own.
 """
 
 import abc
@@ -9,7 +9,7 @@ from typing import Self
 
 
 class SharedFile(abc.ABC):
-    """It closes when its last holder lets go."""
+    """A file that is closed when the last `OpenFiles` that holds it is closed."""
 
     holders = 0
 
@@ -18,6 +18,8 @@ class SharedFile(abc.ABC):
 
 
 class OpenFiles:
+    """The set of files that one owner keeps open. Closing the set releases each of them."""
+
     __slots__ = ("__weakref__", "held", "is_closed")
 
     def __init__(self) -> None:
@@ -31,7 +33,7 @@ class OpenFiles:
         self.close()
 
     def hold(self, *files: SharedFile) -> Self:
-        """Once closed, it holds nothing more."""
+        """Keep the files open until this set is closed. Do nothing if it is closed already."""
         for file in files:
             if not self.is_closed and file not in self.held:
                 file.holders += 1
@@ -39,7 +41,7 @@ class OpenFiles:
         return self
 
     def share(self, other: "OpenFiles") -> Self:
-        """Hold all that the other holds now."""
+        """Hold every file that `other` holds at this moment."""
         return self.hold(*other.held)
 
     def close(self) -> None:
@@ -51,6 +53,7 @@ class OpenFiles:
                 file.close()
 
 
-# For a message of the bridge's own. A large reply to one is read into memory.
+# A closed set, for messages that the bridge makes itself. It can hold no spool, so a large reply to such a message is
+# read into memory.
 NO_OWNER = OpenFiles()
 NO_OWNER.close()

@@ -1,6 +1,6 @@
-"""Tries something again: `retry` for a bounded number of tries, and `Backoff` for a loop that has its own end.
+"""Retry helpers: `retry` for a bounded number of tries, and `Backoff` for a loop that decides itself when to end.
 
-Neither decides what may be repeated. For a tool call, `protocol.outcomes.may_resend` does.
+Neither decides whether a request is safe to repeat. For a tool call, `protocol.outcomes.may_resend` does.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
@@ -12,7 +12,7 @@ from ..errors import BridgeError
 
 T = TypeVar("T")
 
-# The HTTP statuses with which a file's host says "not now".
+# The HTTP statuses after which a file's download or upload is worth retrying.
 RETRYABLE_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
@@ -21,7 +21,7 @@ async def retry(
     delays: Iterable[float],
     is_retryable: Callable[[BridgeError], bool] = lambda error: error.is_transient,
 ) -> T:
-    """Run `attempt`, and again after each of the delays for as long as its error is retryable. Raise the last error."""
+    """Run `attempt`, and retry after each of the `delays` while its error is retryable. Raise the last error."""
     for delay in delays:
         try:
             return await attempt()
@@ -33,7 +33,7 @@ async def retry(
 
 
 class Backoff:
-    """Delays that double up to a cap."""
+    """Exponential backoff: delays in seconds that double up to a cap."""
 
     def __init__(self, first: float = 0.5, cap: float = 30.0) -> None:
         self._first = first
@@ -49,7 +49,7 @@ class Backoff:
         return delay
 
     async def pause(self, lasted: float) -> None:
-        """Wait before reconnecting. A connection that `lasted` a while starts the delays afresh."""
+        """Wait before reconnecting. If the last connection `lasted` longer than the cap, reset the delays first."""
         if lasted > self._cap:
             self.reset()
         await trio.sleep(self.next())

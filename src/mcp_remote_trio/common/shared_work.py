@@ -1,4 +1,4 @@
-"""Results that one task makes and others wait for."""
+"""Results that one task produces and other tasks wait for. However the work ends, no waiter is left hanging."""
 
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar, TypeVarTuple
@@ -14,7 +14,7 @@ Args = TypeVarTuple("Args")
 
 
 class Promise(Generic[T]):
-    """An answer that one task supplies and others wait for. The first one stands."""
+    """A value or an error that one task supplies and others wait for. Only the first `resolve` or `reject` counts."""
 
     _value: T
 
@@ -33,7 +33,7 @@ class Promise(Generic[T]):
             self.settled.set()
 
     async def settle_with(self, work: Callable[[*Args], Awaitable[T]], *args: *Args) -> None:
-        """However the work ends, nobody is left waiting."""
+        """Run `work`, and settle the promise with its result or error. If the work is cancelled, reject the promise."""
         try:
             self.resolve(await work(*args))
         except Exception as error:
@@ -51,15 +51,18 @@ class Promise(Generic[T]):
 
 @attrs.define
 class _SharedRun(Generic[T]):
+    """One run of a `SharedWork` that is in progress."""
+
     result: Promise[T] = attrs.field(factory=Promise)
     scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
     waiters: int = 0
 
 
 class SharedWork(Generic[T]):
-    """One function that runs once for all who need it meanwhile, such as a handshake or a listing.
+    """Runs a function once for all callers that need it at the same time, as for a handshake or a tool listing.
 
-    It prepares the way for requests, so its failure means that they did not run.
+    The result is not cached: a caller that comes after a run has ended starts a new run. The work prepares the way for
+    the callers' own requests, so its failure reaches them with the outcome NOT_RUN.
     """
 
     def __init__(
@@ -71,7 +74,11 @@ class SharedWork(Generic[T]):
         seconds: float,
         outlives_waiters: bool = False,
     ) -> None:
-        """`name` begins the sentence "... did not finish in 60 s"."""
+        """Set up the work, with a timeout of `seconds` for each run.
+
+        `name` is the subject of the timeout's message, "... did not finish in 60 s". A run is cancelled when its last
+        waiter leaves, unless `outlives_waiters` is set.
+        """
         self._supervisor = supervisor
         self._work = work
         self._name = name
@@ -80,7 +87,7 @@ class SharedWork(Generic[T]):
         self._runs: dict[Hashable, _SharedRun[T]] = {}
 
     async def run(self, *args: object, key: Hashable = None) -> T:
-        """Join the run with this key, or start one with these arguments."""
+        """Return the result of the run in progress for `key`. If there is none, start one with `args`."""
         run = self._runs.get(key) or self._start(key, args)
         run.waiters += 1
         try:
@@ -94,24 +101,25 @@ class SharedWork(Generic[T]):
                 self._forget(key, run)
 
     async def wait_until_idle(self) -> None:
+        """Wait for the runs that are in progress to end, whether they succeed or fail."""
         for run in list(self._runs.values()):
             await run.result.settled.wait()
 
     def _start(self, key: Hashable, args: tuple[object, ...]) -> _SharedRun[T]:
         run = _SharedRun[T]()
-        if not self._supervisor.start_soon(self._carry_out, key, run, args):
+        if not self._supervisor.start_soon(self._run_and_settle, key, run, args):
             raise NotDelivered("The connection to the gateway was closed meanwhile. Try again.")
         self._runs[key] = run
         return run
 
-    async def _carry_out(self, key: Hashable, run: _SharedRun[T], args: tuple[object, ...]) -> None:
+    async def _run_and_settle(self, key: Hashable, run: _SharedRun[T], args: tuple[object, ...]) -> None:
         try:
             with run.scope:
-                await run.result.settle_with(self._work_in_time, args)
+                await run.result.settle_with(self._work_with_timeout, args)
         finally:
             self._forget(key, run)
 
-    async def _work_in_time(self, args: tuple[object, ...]) -> T:
+    async def _work_with_timeout(self, args: tuple[object, ...]) -> T:
         with trio.move_on_after(self._seconds):
             return await self._work(*args)
         raise NotDelivered(f"{self._name} did not finish in {self._seconds:.0f} s. Try again later.")

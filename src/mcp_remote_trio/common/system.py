@@ -1,4 +1,4 @@
-"""Small services of the operating system: writing a file safely, and explaining a refusal."""
+"""Helpers for the operating system: writing files privately and atomically, and explaining OS errors to the user."""
 
 import contextlib
 import errno
@@ -41,6 +41,7 @@ def is_out_of_descriptors(error: BaseException) -> bool:
 
 
 def has_no_descriptor_left() -> bool:
+    """Return True if the process is out of file descriptors, found by trying to open one more."""
     try:
         os.close(os.open(os.devnull, os.O_RDONLY))
     except OSError as error:
@@ -49,20 +50,28 @@ def has_no_descriptor_left() -> bool:
 
 
 def explain(error: OSError, advice: str = "") -> str:
-    """The cause and the fix, to follow a colon. The `advice` is dropped where it would mislead."""
+    """Return the error's cause and the `advice`, worded to follow a colon: "Permission denied. Check the path."
+
+    If the process is out of file descriptors, the caller's advice would mislead, so other advice replaces it.
+    """
     if is_out_of_descriptors(error):
         return OUT_OF_DESCRIPTORS
     return f"{error.strerror}. {advice}".rstrip()
 
 
 def describe_socket_error(number: int) -> str:
+    """Return the lower-case text for a socket error's number, such as "connection refused", on any platform."""
     if number < _FIRST_WINSOCK_ERROR:
         return os.strerror(number).lower()
     return _WINSOCK_ERRORS.get(number, f"Windows socket error {number}")
 
 
 def retry_on_sharing_violation(work: Callable[[], T]) -> T:
-    """Windows refuses a file that another program has open, as a virus scanner does for a moment. It blocks."""
+    """Call `work`, and on Windows retry it for about three seconds while it raises PermissionError.
+
+    Windows refuses a file that another program has open, as a virus scanner does for a moment. This function blocks, so
+    call it in a thread.
+    """
     for delay in _SHARING_DELAYS if sys.platform == "win32" else ():
         with contextlib.suppress(PermissionError):
             return work()
@@ -71,17 +80,18 @@ def retry_on_sharing_violation(work: Callable[[], T]) -> T:
 
 
 def make_private(folder: Path) -> None:
+    """Create the folder if it is missing, and restrict it to its owner unless it is a shared folder."""
     folder.mkdir(0o700, parents=True, exist_ok=True)
     mode = folder.stat().st_mode
-    # A home or a folder like /tmp is not ours to close. The files in it are private either way.
+    # We must not change the mode of a home folder, or of one like /tmp. Our files in it are private either way.
     is_shared = mode & stat.S_ISVTX or folder == Path.home()
     if mode & 0o077 and not is_shared:
         folder.chmod(0o700)
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """A crash leaves the old version or the new, never a mix."""
-    # Dotfile managers link such files. Replace the target, and keep the link.
+    """Replace the file's content, so that a crash leaves the old version or the new one, never a mix."""
+    # The path may be a symlink, as dotfile managers make. Replace the target, and keep the link.
     target = path.resolve()
     descriptor, temporary = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
     try:

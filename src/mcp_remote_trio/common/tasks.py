@@ -1,11 +1,11 @@
-"""How tasks are started, and how their failures are kept in.
+"""Starts tasks, and keeps their failures from spreading.
 
 There are two kinds of child task:
 
-- One that is part of a request runs in that request's own `open_nursery`, and fails the request.
-- One that outlives its cause is started by a `Supervisor`, and can fail nothing but itself.
+- A task that is part of a request runs in that request's own `open_nursery`. Its failure fails the request.
+- A task that outlives its cause is started by a `Supervisor`. Its failure is logged, and affects no other task.
 
-Imports that are too slow for the start, and for the event loop.
+`preload` imports a module in a thread, for imports that would slow down startup or stall the event loop.
 """
 
 import contextlib
@@ -22,6 +22,11 @@ import trio
 from ..errors import BridgeError
 from .system import OUT_OF_DESCRIPTORS, is_out_of_descriptors
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
 _imported: set[str] = set()
 
 
@@ -32,15 +37,12 @@ async def preload(module: str) -> None:
         _imported.add(module)
 
 
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-Args = TypeVarTuple("Args")
-
-
 @contextlib.asynccontextmanager
 async def open_nursery(*, cancel_at_exit: bool = False) -> AsyncIterator[trio.Nursery]:
-    """A nursery that raises one exception, not a group, so that `except` clauses above it work."""
+    """Open a nursery that raises one exception and not a group, so that callers' `except` clauses work.
+
+    With `cancel_at_exit`, the child tasks are cancelled when the block ends.
+    """
     try:
         async with trio.open_nursery() as nursery:
             yield nursery
@@ -52,7 +54,10 @@ async def open_nursery(*, cancel_at_exit: bool = False) -> AsyncIterator[trio.Nu
 
 
 def _most_important(group: BaseExceptionGroup[BaseException]) -> BaseException:
-    """A bug must be seen. A cancellation outranks an expected failure, which nobody waits for any more."""
+    """Choose the one exception to raise from a group: a bug, else a cancellation, else a `BridgeError`.
+
+    A bug must be seen. A cancellation outranks an expected failure, because nobody is waiting for the result any more.
+    """
     errors = list(_leaves(group))
     bugs = [error for error in errors if not isinstance(error, trio.Cancelled | BridgeError)]
     cancellations = [error for error in errors if isinstance(error, trio.Cancelled)]
@@ -68,12 +73,12 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def as_bridge_error(error: Exception) -> BridgeError:
-    """Word any failure for the one request that met it. A bug is also logged."""
+    """Convert any exception to a `BridgeError` that can be shown to the user. Log it if it is a bug."""
     if isinstance(error, BridgeError):
         return error
     if is_out_of_descriptors(error):
         return BridgeError(OUT_OF_DESCRIPTORS)
-    # Only the frames: an exception's own text may quote a credential or a file.
+    # Log only the frames: an exception's own text may quote a credential or a file.
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("Unexpected %s at:\n%s", type(error).__name__, frames)
     return BridgeError(f"The bridge hit an unexpected {type(error).__name__}. Please report it with the log.")
@@ -81,20 +86,23 @@ def as_bridge_error(error: Exception) -> BridgeError:
 
 @attrs.frozen
 class Running(Generic[T]):
-    """A context manager that a supervisor's task is holding open."""
+    """A context manager that a supervisor's task is holding open. Calling `stop` makes that task exit it."""
 
     value: T
     stop: Callable[[], None]
 
 
 class Supervisor:
-    """Starts background tasks. Layers get one of these, never a bare nursery."""
+    """Starts background tasks, and logs their failures. Layers get a supervisor, never a bare nursery."""
 
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
 
     def start_soon(self, work: Callable[[*Args], Awaitable[object]], *args: *Args) -> bool:
-        """False if the supervisor has closed. The work is then dropped, as it would have been cancelled."""
+        """Start `work` in the background, and return True.
+
+        If the supervisor has closed, drop the work, which would have been cancelled anyway, and return False.
+        """
         try:
             self._nursery.start_soon(self._guard, work, args, name=work)
         except RuntimeError:  # That is how Trio says that a nursery is closed.
@@ -102,7 +110,10 @@ class Supervisor:
         return True
 
     async def enter(self, context: AbstractAsyncContextManager[T]) -> Running[T]:
-        """Open a session or the like in a task of its own. A failure to open it is the caller's."""
+        """Enter a context manager, such as a session, in a task of its own, and keep it open until it is stopped.
+
+        A failure to enter it is raised to the caller. A later failure is only logged.
+        """
         running: Running[T] = await self._nursery.start(self._hold_open, context)
         return running
 
@@ -135,13 +146,13 @@ def _log_failure(error: Exception) -> None:
 
 @contextlib.asynccontextmanager
 async def open_supervisor(*, wait_at_exit: bool = False) -> AsyncIterator[Supervisor]:
-    """Its tasks are cancelled when the block ends, unless it is to wait for them."""
+    """Open a `Supervisor`. When the block ends, cancel its tasks, or with `wait_at_exit` wait for them."""
     async with open_nursery(cancel_at_exit=not wait_at_exit) as nursery:
         yield Supervisor(nursery)
 
 
 async def run_shielded(work: Callable[[], Awaitable[None]], grace: float) -> None:
-    """Run `work`, giving it `grace` more seconds if we are cancelled meanwhile."""
+    """Run `work`. If the caller is cancelled meanwhile, give the work `grace` more seconds before cancelling it too."""
     shield = trio.CancelScope(shield=True)
 
     async def start_the_clock_when_cancelled() -> None:

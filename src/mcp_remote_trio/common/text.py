@@ -1,17 +1,19 @@
-"""Small helpers for names and for text that people read."""
+"""Helpers for comparing names, and for formatting text that people read. No I/O."""
 
 import re
 from collections.abc import Callable, Iterable
 from typing import AnyStr, TypeVar, cast
 
 MIB = 2**20
-# In characters. A longer string is no path.
+# In characters. A longer string is never treated as a path.
 LONGEST_PATH = 4096
 
 T = TypeVar("T")
 
 
 class _LazyPattern:
+    """Stands in for an `re.Pattern`. It compiles the pattern on first use, and caches each attribute that is read."""
+
     def __init__(self, source: str | bytes, flags: int) -> None:
         self.pattern, self._flags = source, flags
 
@@ -21,7 +23,7 @@ class _LazyPattern:
 
 
 def regex(source: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
-    """Return a pattern that is compiled when it is first used. Compiling them all would add a tenth to the start."""
+    """Return a pattern that is compiled on first use. Compiling them all at import would slow startup by a tenth."""
     return cast(re.Pattern[AnyStr], _LazyPattern(source, flags))
 
 
@@ -32,7 +34,10 @@ UNPRINTABLE = regex("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud80
 
 
 class _NameCache(dict[str, T]):
-    """It is limited by the length of its names, not their number: a result's keys may be whole paragraphs."""
+    """Caches a function's result for each name, and empties itself when it is full.
+
+    The limit is on the total length of the names, not their number: a result's keys may be whole paragraphs.
+    """
 
     _MAX_CHARACTERS = 150_000
     # What an entry costs beyond its name.
@@ -52,7 +57,7 @@ class _NameCache(dict[str, T]):
 
 
 def cache_by_name(function: Callable[[str], T]) -> Callable[[str], T]:
-    """For a function of a JSON key, which a table repeats in every row."""
+    """Decorate a function of one JSON key with a cache, since a table repeats its keys in every row."""
     return _NameCache(function).__getitem__
 
 
@@ -64,12 +69,15 @@ def words(name: str) -> tuple[str, ...]:
 
 @cache_by_name
 def normalized_key(name: str) -> str:
-    """The spelling that `file_name`, `fileName` and `filename` share."""
+    """Return a key in lower case and without separators: `file_name` and `fileName` both give `filename`."""
     return "".join(words(name))
 
 
 def canonical_name(tool: str) -> str:
-    """Return the one spelling of a tool's name. Arcade lists `Toolkit_Tool`, and also takes `Toolkit.Tool@1.2.3`."""
+    """Return the form of a tool's name to use in comparisons.
+
+    Arcade lists `Toolkit_Tool`, and also accepts `Toolkit.Tool@1.2.3`. Both give `toolkit_tool`.
+    """
     if "@" in tool:
         tool = _VERSION.sub("", tool)
     return tool.strip().replace(".", "_").casefold()
@@ -80,7 +88,7 @@ def is_glob(name: str) -> bool:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests what was meant, after a space. Empty if nothing is close."""
+    """Return " Did you mean a, b?", with up to three `known` names that are like `name`. Return "" if none is."""
     import difflib
 
     by_case = {item.lower(): item for item in known}
@@ -90,21 +98,23 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def word_set(spaced: str) -> frozenset[str]:
+    """Return the set of the words in a string, as a compact way to write a constant."""
     return frozenset(spaced.split())
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would act on."""
+    r"""Escape the characters that a terminal would act on. For example, ESC becomes the four characters `\x1b`."""
     return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def excerpt(text: object, limit: int = 200) -> str:
-    """One short, printable line of somebody else's text."""
+    """Return untrusted text as one printable line, truncated to `limit` characters."""
     line = printable(" ".join(str(text)[: limit * 4].split()))
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
 def human_size(size: float) -> str:
+    """Format a number of bytes for people: 1536 gives "1.5 KiB"."""
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if size >= scale:
             return f"{size / scale:.1f}".removesuffix(".0") + f" {unit}"
@@ -112,7 +122,7 @@ def human_size(size: float) -> str:
 
 
 def over_limit(size: int, limit: int) -> str:
-    """As in "26 MiB, over the limit of 25 MiB". Sizes that would round alike are given in bytes."""
+    """Return a phrase such as "26 MiB, over the limit of 25 MiB". Sizes that would round alike are given in bytes."""
     if human_size(size) == human_size(limit):
         return f"{size:,} bytes, over the limit of {human_size(limit)} ({limit:,} bytes)"
     return f"{human_size(size)}, over the limit of {human_size(limit)}"

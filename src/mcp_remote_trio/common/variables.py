@@ -1,7 +1,7 @@
-"""Fills in the variables that people write in a client's config, such as `${HOME}` or `${workspaceFolder}`. No I/O.
+"""Expands the variables that people write in a client's config, such as `${HOME}` or `${workspaceFolder}`. No I/O.
 
-Each client fills in some of them, and passes the others on as they are. A variable that reaches the bridge
-must never be used as plain text: it would name a folder, or be sent as a token.
+Each client expands some of them, and passes the others on unchanged. A variable that reaches the bridge must never be
+used as plain text: it would become a folder's name, or be sent as a token.
 """
 
 import os
@@ -27,12 +27,12 @@ def with_braces(text: str) -> str:
 
 
 def fill_in_known(text: str, environ: Mapping[str, str], workspace: Path | None) -> str:
-    """Replace the variables that have a value. Any other, such as `${input:key}`, stays."""
+    """Expand the variables that have a value. Leave any other, such as `${input:key}`, as it is."""
     return VARIABLE.sub(lambda found: _value_of(found[0], environ, workspace, otherwise=found[0]), text)
 
 
 def fill_in(text: str, where: str, environ: Mapping[str, str], workspace: Path | None = None) -> str:
-    """Replace every variable, or raise an error that names the first one with no value, and `where` it stood."""
+    """Expand every variable. If one has no value, raise a ConfigError that names it and the setting, `where`."""
     for variable in VARIABLE.findall(text):
         if _value_of(variable, environ, workspace, otherwise=variable) == variable:
             raise ConfigError(
@@ -43,6 +43,7 @@ def fill_in(text: str, where: str, environ: Mapping[str, str], workspace: Path |
 
 
 def _value_of(variable: str, environ: Mapping[str, str], workspace: Path | None, otherwise: str) -> str:
+    """Return the value of a variable such as `${NAME:-default}`, or else its default, or else `otherwise`."""
     name, has_default, default = variable.strip("${}%").removeprefix("env:").partition(":-")
     built_in = {"userHome": str(Path.home()), "HOME": str(Path.home()), "pathSeparator": os.sep, "/": os.sep}
     if workspace is not None:
