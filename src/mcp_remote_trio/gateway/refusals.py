@@ -1,4 +1,8 @@
-"""Turns an HTTP response that is not the one we asked for into an error that explains it. No I/O."""
+"""Turns an unwanted HTTP response, such as an error status or a web page, into an error that explains it. No I/O.
+
+The error's outcome decides whether a tool call is resent, so a body that may be the call's own answer must never be
+taken for a mere HTTP refusal.
+"""
 
 import contextlib
 import functools
@@ -16,28 +20,31 @@ from ..protocol.messages import Json, JsonObject, MessageId, as_object, as_text,
 from ..protocol.outcomes import as_interruption, outcome_of_answer, shows_not_run
 from ..protocol.sse import EventEnd, SseParser
 
+# The words with which servers say that a session no longer exists.
 _GONE = (
     r"not[ _-]?found|expired|invalid|unknown|bad|missing|required|stale|terminated|closed|ended|lost|gone"
     r"|no (?:longer|valid|active|such|\w+ found)|not (?:valid|exist|recogni[sz]ed)"
 )
-# The word alone is not enough: the SDKs also say "Only one SSE stream is allowed per session".
+# "Session" must be near one of those words. Alone it is not enough: the SDKs also say "Only one SSE stream is allowed
+# per session".
 _SESSION_IS_GONE = regex(
     rf"session[^.\n]{{0,80}}?(?<![a-z])(?:{_GONE})|(?<![a-z])(?:{_GONE})[ _-](?:[a-z-]+[ _-]){{0,3}}?(?:mcp-)?session"
     r"|session(?:notfound|expired)|not initiali[sz]ed|before initiali[sz]ation",
     re.I,
 )
-# nginx completes the handshake, and then answers so.
+# Without a valid client certificate, nginx completes the TLS handshake and then answers with one of these.
 _NO_CERTIFICATE_STATUSES = (495, 496)
 _SAYS_NO_CERTIFICATE = regex(rb"(required SSL|client) certificate|SSL certificate error", re.I)
 # Where OAuth servers, API gateways and FastAPI put their explanation, best first.
 _REASON_KEYS = ("error_description", "message", "detail", "error")
 _REASON_CHARACTERS = 300
-_SHORTEST_SECRET = 4
+# A shorter header value is not redacted from a server's explanation.
+_MIN_SECRET_LENGTH = 4
 
 
 @attrs.frozen
 class Refusal:
-    """Such a response, with the start of its body."""
+    """An HTTP response that is not the one we asked for, with the start of its body."""
 
     url: Url
     status: int
@@ -45,7 +52,7 @@ class Refusal:
     body: bytes
     # False if the body was cut, or was longer than we read.
     is_whole: bool = True
-    # What the request carried. A server may quote the key that it refuses, and we must not.
+    # The credentials that the request carried. A server may quote the key that it refuses, so `reason` redacts them.
     credentials: Headers = attrs.field(factory=list, repr=False)
 
     @functools.cached_property
@@ -58,17 +65,19 @@ class Refusal:
 
     @property
     def says_session_is_gone(self) -> bool:
+        """Whether the body says that the session is unknown or has ended, or that there has been no handshake."""
         return bool(_SESSION_IS_GONE.search(self.body.decode(errors="replace")))
 
     @property
     def rpc_error(self) -> JsonObject | None:
+        """The well-formed JSON-RPC error object in the body, or None."""
         error = as_object(self._json.get("error"))
         is_well_formed = type(error.get("code")) is int and isinstance(error.get("message"), str)
         is_json_rpc = "jsonrpc" in self._json or "id" in self._json
         return error if is_well_formed and is_json_rpc else None
 
     def may_answer(self, sent_id: MessageId | None) -> bool:
-        """Whether it is the JSON-RPC answer to that request, or is too incomplete to tell."""
+        """Return True if the body is the JSON-RPC answer to the request `sent_id`, or is too incomplete to tell."""
         if sent_id is None:
             return False
         last = self._sources[-1]
@@ -79,28 +88,28 @@ class Refusal:
         return id_as_text(sent_id) in map(id_as_text, ids)
 
     def is_redirect_for(self, method: str) -> bool:
-        """The other redirects would turn a POST into a GET."""
+        """Return True if this is a redirect that keeps the method. A 301, 302 or 303 would turn a POST into a GET."""
         return self.status in (307, 308) or (method == "GET" and self.status in (301, 302, 303))
 
     def location(self) -> Url:
-        """Raises ValueError if there is no usable one."""
+        """Return the redirect's target. Raise ValueError if the `Location` header is missing or unusable."""
         if "location" not in self.headers:
             raise ValueError("it names none")
         return self.url.join(as_utf8(self.headers["location"]))
 
     @property
     def reason(self) -> str:
-        """The server's explanation, fit to show, with no full stop. It may be empty."""
+        """The server's explanation, redacted and truncated, with no full stop. It may be empty."""
         reason = self._explanation()
         for _, value in self.credentials:
             secret = value.rpartition(" ")[2]  # Without a scheme such as "Bearer".
-            if len(secret) >= _SHORTEST_SECRET:
+            if len(secret) >= _MIN_SECRET_LENGTH:
                 reason = reason.replace(secret, "[hidden]")
         return excerpt(reason, _REASON_CHARACTERS).rstrip(".")
 
     @property
     def summary(self) -> str:
-        """As in "HTTP 429: Daily quota used"."""
+        """The status and the reason together, as in "HTTP 429: Daily quota used"."""
         return f"HTTP {self.status}: {self.reason}" if self.reason else f"HTTP {self.status}"
 
     @property
@@ -121,7 +130,7 @@ class Refusal:
 
     @functools.cached_property
     def _messages(self) -> list[JsonObject]:
-        """Other than requests and notifications."""
+        """The JSON objects in the body, other than JSON-RPC requests and notifications."""
         values: list[Json] = []
         for source in self._sources:
             with contextlib.suppress(MessageError):
@@ -134,6 +143,7 @@ class Refusal:
         return self._messages[-1] if self._messages else {}
 
     def _explanation(self) -> str:
+        """Return the body's JSON error message, or else its text. Return "" for an HTML page."""
         text = self.body.decode(errors="replace")
         # Express labels even one plain sentence as HTML, so only markup counts as a page.
         if self.is_page and "<" in text:
@@ -146,7 +156,11 @@ class Refusal:
 
 
 def error_from_response(refusal: Refusal, sent_id: MessageId | None = None, sent_bytes: int = 0) -> BridgeError:
-    """A JSON-RPC error in the body is kept whole."""
+    """Return the error for a refused request, with the outcome that the response shows.
+
+    `sent_id` is the request's JSON-RPC id, and `sent_bytes` is the size of its body. A JSON-RPC error in the response
+    is kept whole, so that it can be relayed.
+    """
     status, rpc_error = refusal.status, refusal.rpc_error
     error: BridgeError
     if refusal.may_answer(sent_id):
@@ -170,7 +184,11 @@ def error_from_response(refusal: Refusal, sent_id: MessageId | None = None, sent
 
 
 def session_lost(url: Url, cause: BridgeError, outcome: Outcome = Outcome.NOT_RUN) -> SessionLost:
-    """If the request did not run, the user sees this only when the next session is lost too."""
+    """Return the error for a request whose session the gateway has forgotten.
+
+    A request that did not run is resent in a new session. The user sees its error only if that session is lost too,
+    hence "keeps forgetting".
+    """
     if outcome is Outcome.NOT_RUN:
         message = f"{url.authority} keeps forgetting the session. Try again later. {cause}"
     else:
@@ -179,6 +197,7 @@ def session_lost(url: Url, cause: BridgeError, outcome: Outcome = Outcome.NOT_RU
 
 
 def _describe(refusal: Refusal) -> str:
+    """Return the message for a refusal that holds no JSON-RPC error, with advice on its likely cause."""
     url, status = refusal.url, refusal.status
     if status >= 400 and not shows_not_run(status, refusal.body):
         return f"{url.authority} answered {refusal.summary}."
@@ -197,10 +216,11 @@ def _describe(refusal: Refusal) -> str:
 
 
 def _destination(refusal: Refusal) -> str:
+    """Describe a redirect's target for an error message."""
     try:
         target = refusal.location()
     except ValueError:
         return "no usable address"
-    if refusal.url.secure and not target.secure:  # Nobody should be led to paste that in.
+    if refusal.url.secure and not target.secure:  # Withhold the URL, so that the user does not paste it in.
         return f"an unencrypted address on {target.authority}"
     return str(target)
