@@ -4,16 +4,20 @@ import re
 
 from ..common.text import regex
 
-# Its parameters, by lower-case name.
+# The header's parameters, by lower-case name.
 Challenge = dict[str, str]
 
 # A scheme's name alone, or a parameter with a quoted or bare value.
 _ITEM = regex(r'([^\s,="]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
-# Set if DPoP is the only scheme offered. No parameter can have a space in its name.
+# A key that we add if DPoP is offered and Bearer is not. It cannot clash, as no parameter has a space in its name.
 _NEEDS_DPOP = "needs dpop"
 
 
 def parse_challenge(header: str) -> Challenge:
+    """Return the parameters of the header's Bearer and DPoP challenges, merged. Bearer's take precedence.
+
+    For example, `Bearer error="invalid_token", scope="a b"` gives `{"error": "invalid_token", "scope": "a b"}`.
+    """
     by_scheme: dict[str, Challenge] = {}
     scheme = "bearer"
     for item in _ITEM.finditer(header):
@@ -26,7 +30,7 @@ def parse_challenge(header: str) -> Challenge:
             by_scheme.setdefault(scheme, {})[name.lower()] = value
 
     challenge: Challenge = {}
-    # Cloudflare Access names the metadata under a scheme of its own.
+    # Take `resource_metadata` from any scheme, because Cloudflare Access puts it under a scheme of its own.
     for parameters in by_scheme.values():
         if "resource_metadata" in parameters:
             challenge["resource_metadata"] = parameters["resource_metadata"]
@@ -41,4 +45,5 @@ def wants_more_scope(challenge: Challenge) -> bool:
 
 
 def wants_dpop(challenge: Challenge) -> bool:
+    """Return True if the gateway offers DPoP and not Bearer, so that tokens must be bound to a key (RFC 9449)."""
     return _NEEDS_DPOP in challenge

@@ -1,8 +1,11 @@
-"""Signs one request, and says whether to send it again when its credentials are refused.
+"""Adds credentials to requests for the gateway, and decides whether to retry a request when they are refused.
 
-HTTP calls, the WebSocket's opening request and downloads all go through this.
+`Credentials` holds the headers that identify us: fixed ones, those from --header-command, and an OAuth token.
+`AuthFlow` follows one request through its retries. HTTP calls, the WebSocket's opening request and downloads all use
+it. To "sign" a request here means to give it these headers.
 
-The headers that identify us to the gateway: fixed ones, a command's, and an OAuth token.
+- Credentials go to the gateway's exact origin, and nowhere else.
+- An `Authorization` header from the user replaces OAuth: if it is refused, no sign-in starts.
 """
 
 import logging
@@ -23,14 +26,23 @@ from .tokens.authorizer import Authorizer
 
 log = logging.getLogger(__name__)
 
+# How often one request is retried after its credentials are refused. It may try a stale token, then one from another
+# process, then a refreshed one, and also be given a new DPoP nonce.
+MAX_REFUSALS = 5
+
 
 def may_receive_arcade_secrets(gateway: Url, engine: Url) -> bool:
-    """These variables are often exported in a whole shell, so not every server gets them."""
+    """Return True if the gateway may be sent ARCADE_API_KEY, ARCADE_TOKEN and ARCADE_USER_ID.
+
+    These variables are often exported for a whole shell, so they must not go to every server that the bridge is pointed
+    at.
+    """
     is_arcade = gateway.secure and f".{gateway.host}".endswith(".arcade.dev")
     return gateway.origin == engine.origin or gateway.is_loopback or is_arcade
 
 
 def bearer_in(headers: Headers) -> str | None:
+    """Return the `Authorization` header's value without a "Bearer " or "DPoP " prefix, or None if there is none."""
     for name, value in headers:
         if name.lower() == "authorization":
             return value.removeprefix("Bearer ").removeprefix("DPoP ")
@@ -38,6 +50,8 @@ def bearer_in(headers: Headers) -> str | None:
 
 
 class Credentials:
+    """The headers that identify us to one gateway, shared by all of the bridge's requests."""
+
     def __init__(self, settings: Settings, supervisor: Supervisor, oauth_http: ConnectionPool) -> None:
         self.settings = settings
         # Each source of fixed headers, by the name that the user knows it by. Later ones win.
@@ -52,23 +66,26 @@ class Credentials:
         self._sources["--header"] = parse_headers(settings.headers, "--header", os.environ)
         self._static = merged(*self._sources.values())
 
-        # The command keeps a deadline of its own.
+        # `run_header_command` has a timeout of its own.
         self._command = SharedWork(supervisor, self._run_command, name="--header-command", seconds=math.inf)
         self._command_is_due = settings.header_command is not None
         self.authorizer = Authorizer(settings, supervisor, oauth_http, self._headers_for_oauth, note)
-        # The one that the gateway last gave, for DPoP proofs.
+        # The nonce that the gateway last sent, for the next DPoP proof.
         self.dpop_nonce: str | None = None
 
     @property
     def static_source(self) -> str | None:
-        """What supplies a fixed `Authorization` header, which rules out signing in."""
+        """The option or variable that supplies an `Authorization` header, if any. Such a header rules out OAuth."""
         for name, headers in reversed(self._sources.items()):
             if bearer_in(headers) is not None:
                 return name
         return None
 
     async def headers(self, method: str, url: Url, *, may_renew: bool = True) -> Headers:
-        """For one request to the gateway's origin."""
+        """Return the credentials for one request to the gateway's origin.
+
+        With `may_renew` off, use only what is in memory: run no command, and neither load nor refresh a token.
+        """
         if self._command_is_due and may_renew:
             await self._command.run()
         if bearer_in(self._static) is not None:
@@ -83,13 +100,16 @@ class Credentials:
         return [*self._static, ("Authorization", f"DPoP {token}"), ("DPoP", proof)]
 
     async def _headers_for_oauth(self) -> Headers:
-        """The user's own, for OAuth endpoints on the gateway's origin."""
+        """Return the user's headers other than `Authorization`, for OAuth endpoints on the gateway's origin."""
         if self._command_is_due:
             await self._command.run()
         return [header for header in self._static if header[0].lower() != "authorization"]
 
     async def command_has_other_headers(self, refused: Headers) -> bool:
-        """After a 401. It runs again, unless another request has had it do so since."""
+        """After a 401, return True if --header-command gives other headers than those that were `refused`.
+
+        The command is run again, unless its headers have already changed since the refused request was signed.
+        """
         if self.settings.header_command is None:
             return False
         if self._command_gave(refused):
@@ -97,6 +117,7 @@ class Credentials:
         return not self._command_gave(refused)
 
     def _command_gave(self, sent: Headers) -> bool:
+        """Return True if `sent` includes every header from the latest run of --header-command."""
         return set(self._sources.get("--header-command", [])) <= set(sent)
 
     async def _run_command(self) -> None:
@@ -106,6 +127,7 @@ class Credentials:
 
 
 def _from_environment(settings: Settings) -> dict[str, Headers]:
+    """Return the headers that the ARCADE_* variables supply, by variable name."""
     env = settings.env
     sources = {}
     if env.api_key:
@@ -124,13 +146,11 @@ def _explain_withheld(variables: list[str], gateway: Url) -> str:
     )
 
 
-# A request may meet a stale token, then one from another process, then a refreshed one, and a new DPoP nonce.
-MAX_REFUSALS = 5
-
-
 class AuthFlow:
+    """Authenticates one request. Call `sign` before each try, and `on_response` after it."""
+
     def __init__(self, credentials: Credentials, mcp_method: str | None) -> None:
-        """With no `mcp_method` it is a download, whose fate says little about our token."""
+        """`mcp_method` is None for a download, whose response says little about whether our token is good."""
         self._credentials = credentials
         self._settings = credentials.settings
         self._mcp_method = mcp_method
@@ -138,7 +158,7 @@ class AuthFlow:
         self._refusals = 0
 
     async def sign(self, method: str, url: Url) -> Headers:
-        """Credentials go to the gateway's exact origin, and nowhere else."""
+        """Return the credentials for the next try. A URL outside the gateway's exact origin gets none."""
         if url.origin == self._settings.gateway.origin:
             self._sent = await self._credentials.headers(method, url)
         else:
@@ -146,9 +166,9 @@ class AuthFlow:
         return self._sent
 
     async def on_response(self, status: int, headers: Headers, reason: str) -> bool:
-        """Whether to sign and send it again. Raises if the credentials were refused for good.
+        """Return True if the request should be signed and sent again. Raise if no other credentials can be had.
 
-        `reason` is the gateway's own explanation, if it gave one.
+        `reason` is the gateway's own explanation, if it gave one. It is added to the error.
         """
         for name, value in headers:
             if name == "dpop-nonce":
@@ -175,11 +195,13 @@ class AuthFlow:
         return should_retry
 
     async def _recover(self, status: int, challenge: Challenge) -> bool:
+        """Try to get better credentials after a 401 or 403. Return True to retry, or False to report the response."""
         credentials = self._credentials
         if challenge.get("error") == "use_dpop_nonce" and "DPoP" in dict(self._sent) and self._refusals < MAX_REFUSALS:
             return True
         if status == 403:
-            # Any other 403 is for the caller: its body may say more, such as where to give consent.
+            # Only a 403 that asks OAuth for more scope is handled here. The caller reports any other, because its body
+            # may say more, such as where to give consent.
             if credentials.static_source or not wants_more_scope(challenge):
                 return False
         elif not self._refusals and await credentials.command_has_other_headers(self._sent):
@@ -194,6 +216,7 @@ class AuthFlow:
 
 
 def static_credential_refused(credentials: Credentials, summary: str) -> AuthError:
+    """Return the error for a refused `Authorization` header that the user supplied, naming where it came from."""
     source = credentials.static_source
     host = credentials.settings.gateway.authority
     advice = "Check it and ARCADE_USER_ID" if source == "ARCADE_API_KEY" else "Check it"

@@ -1,4 +1,7 @@
-"""Headers that the user supplies: on the command line, in a file, or from a command."""
+"""Reads and validates the headers that the user supplies with --header, --header-file or --header-command.
+
+A header's value may be a secret, so no error quotes one.
+"""
 
 import json
 import os
@@ -18,7 +21,10 @@ _RESERVED = {"host", "content-length", "transfer-encoding", "connection", "mcp-s
 
 
 def parse_headers(lines: Iterable[str], source: str, environ: Mapping[str, str] | None) -> Headers:
-    """Read `Name: value` lines, expanding `${VAR}` from `environ`. Errors never quote a value."""
+    """Parse `Name: value` lines, skipping blank lines and `#` comments.
+
+    `${VAR}` is expanded from `environ`, unless that is None. An error names the `source` and the line's number.
+    """
     headers = []
     for number, line in enumerate(lines, 1):
         line = line.strip()
@@ -52,7 +58,7 @@ def read_header_file(path: Path) -> Headers:
 
 
 async def run_header_command(command: str) -> Headers:
-    """The command prints `Name: value` lines, or one JSON object."""
+    """Run the command in a shell, and return the headers that it prints as `Name: value` lines or one JSON object."""
     with trio.move_on_after(COMMAND_SECONDS) as waiting:
         done = await trio.run_process(command, shell=True, stdin=subprocess.DEVNULL, capture_stdout=True, check=False)
     if waiting.cancelled_caught:
@@ -64,6 +70,7 @@ async def run_header_command(command: str) -> Headers:
 
 
 def _header_lines(output: str) -> list[str]:
+    """Return the command's output as `Name: value` lines, converting it if it is a JSON object."""
     if not output.lstrip().startswith("{"):
         return output.split("\n")
     try:

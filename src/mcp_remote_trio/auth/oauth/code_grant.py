@@ -1,4 +1,7 @@
-"""The authorization code grant with PKCE: making the link, and redeeming what comes back."""
+"""The authorization code grant with PKCE: `begin` makes the sign-in link, and `finish` redeems the code.
+
+A redirect is acted on only if its `state` matches an open attempt and it passes the issuer check of RFC 9207.
+"""
 
 import base64
 import hashlib
@@ -19,7 +22,7 @@ from .http import describe_oauth_error
 from .scopes import offline_params
 from .token_endpoint import Form, OAuth, TokenRefused, advice_on
 
-# The person's own no, after which nothing is tried again.
+# The error that means that the person declined. No fallback attempt follows it.
 _DENIED = "access_denied"
 _SAYS_UNKNOWN_CLIENT = regex(r"[?&]error=|(invalid|unknown|unauthorized)[ _]client|client not found", re.I)
 
@@ -29,7 +32,7 @@ class UnknownRedirect(AuthError):
 
 
 class OfflineAccessRefused(AuthError):
-    """The server may take the `without_offline_access` attempt, which does not ask for a refresh token."""
+    """The server refused an attempt that asked for a refresh token. It may accept `without_offline_access`."""
 
     def __init__(self, without_offline_access: Attempt) -> None:
         super().__init__(
@@ -39,6 +42,7 @@ class OfflineAccessRefused(AuthError):
 
 
 def check_support(oauth: OAuth, server: AuthorizationServer) -> None:
+    """Raise AuthError unless the server has a usable authorization endpoint and supports PKCE with S256."""
     if server.endpoint("authorization") is None:
         raise AuthError(
             f"{server.issuer} names no page to sign in at. Pass --authorization-endpoint, or another --grant."
@@ -54,7 +58,11 @@ def check_support(oauth: OAuth, server: AuthorizationServer) -> None:
 
 
 def begin(oauth: OAuth, server: AuthorizationServer, client: OAuthClient, needed_scopes: list[str]) -> Attempt:
-    """The client's scopes may go beyond the `needed_scopes`, to get a refresh token."""
+    """Return a new attempt, with the link for the person to open.
+
+    To get a refresh token, the attempt may ask for more than the `needed_scopes`, or add parameters. It then carries a
+    fallback attempt that does neither.
+    """
     extra_params = offline_params(client.scopes, server)
     attempt = _attempt(oauth, server, client, extra_params)
     if not extra_params and client.scopes == needed_scopes:
@@ -65,6 +73,7 @@ def begin(oauth: OAuth, server: AuthorizationServer, client: OAuthClient, needed
 
 
 def _attempt(oauth: OAuth, server: AuthorizationServer, client: OAuthClient, extra_params: dict[str, str]) -> Attempt:
+    """Build one authorization request, with a fresh `state` and PKCE verifier."""
     state = secrets.token_urlsafe(24)
     verifier = _new_verifier()
     redirect_uri = client.redirect_uri or ""
@@ -94,7 +103,7 @@ def _attempt(oauth: OAuth, server: AuthorizationServer, client: OAuthClient, ext
 
 
 def _authorization_link(oauth: OAuth, server: AuthorizationServer, query: Form, extra_params: dict[str, str]) -> str:
-    """--authorize-param can add a parameter or replace an extra one, and cannot replace one of the protocol's."""
+    """Return the authorization URL. --authorize-param overrides the `extra_params`, but never a value in `query`."""
     ours = {name: value for name, value in query.items() if value}
     users = [(name, value) for name, value in oauth.settings.authorize_params if name not in ours]
     extras = [(name, value) for name, value in extra_params.items() if name not in dict(users)]
@@ -104,7 +113,10 @@ def _authorization_link(oauth: OAuth, server: AuthorizationServer, query: Form, 
 
 
 async def is_recognized(oauth: OAuth, server: AuthorizationServer, client: OAuthClient) -> bool:
-    """A server that has forgotten a client may not redirect back to say so, and so we look first."""
+    """Return True if the server still seems to know the client, by fetching its authorization page.
+
+    A server that has forgotten a client may show an error and never redirect back, so we check before opening a tab.
+    """
     link = _attempt(oauth, server, client, {}).invitation.link
     try:
         response = await oauth.web.request("GET", link, follows=False)
@@ -115,7 +127,7 @@ async def is_recognized(oauth: OAuth, server: AuthorizationServer, client: OAuth
 
 
 def _new_verifier() -> str:
-    """Cloudflare Access fails on a challenge that starts with - or _."""
+    """Return a PKCE verifier whose challenge starts with a letter or digit. Cloudflare Access fails on - or _ there."""
     while True:
         verifier = secrets.token_urlsafe(48)
         if _code_challenge(verifier)[0].isalnum():
@@ -123,15 +135,19 @@ def _new_verifier() -> str:
 
 
 def _code_challenge(verifier: str) -> str:
-    """RFC 7636, section 4.2."""
+    """Return the S256 challenge for a PKCE verifier (RFC 7636, section 4.2)."""
     digest = hashlib.sha256(verifier.encode()).digest()
     return base64.urlsafe_b64encode(digest).decode().rstrip("=")
 
 
 async def finish(oauth: OAuth, attempts: list[Attempt], redirect: str) -> Grant:
+    """Validate the address that the browser was redirected to, and exchange its code for tokens.
+
+    After `UnknownRedirect` or `OfflineAccessRefused` the sign-in can go on. Any other error ends it.
+    """
     response = _authorization_response(redirect)
     attempt = _attempt_with(response.get("state", ""), attempts)
-    # RFC 9207: on a mismatch, not even the error may be shown.
+    # Check the issuer first: on a mismatch, RFC 9207 does not let us show even the response's error.
     _check_issuer(response, attempt)
     error = response.get("error")
     if error and error != _DENIED and attempt.without_offline_access is not None:
@@ -142,7 +158,7 @@ async def finish(oauth: OAuth, attempts: list[Attempt], redirect: str) -> Grant:
     try:
         return await oauth.redeem(attempt.client, "authorization_code", **fields)
     except TokenRefused as refusal:
-        # Keycloak finds out only now that this user may not have offline tokens.
+        # Keycloak finds out only at the token endpoint that this user may not have offline tokens.
         if attempt.without_offline_access is not None and (
             refusal.may_be_about_scope or "offline" in refusal.description.lower()
         ):
@@ -151,7 +167,7 @@ async def finish(oauth: OAuth, attempts: list[Attempt], redirect: str) -> Grant:
 
 
 def _authorization_response(redirect: str) -> dict[str, str]:
-    """The redirect's query, with a code or an error in it. A pasted `redirect` may be any text."""
+    """Return the redirect's query parameters, which must hold a code or an error. A paste may be any text."""
     try:
         query = urlsplit(redirect).query
         response = dict(parse_qsl(query, keep_blank_values=True))
@@ -167,6 +183,7 @@ def _authorization_response(redirect: str) -> dict[str, str]:
 
 
 def _check_issuer(response: dict[str, str], attempt: Attempt) -> None:
+    """Raise if the redirect's `iss` is wrong, or is missing although the server promised it (RFC 9207)."""
     issuer = attempt.client.issuer
     must_match = attempt.requires_iss or "iss" in response
     if must_match and response.get("iss") != issuer:
@@ -176,6 +193,7 @@ def _check_issuer(response: dict[str, str], attempt: Attempt) -> None:
 
 
 def _attempt_with(state: str, attempts: list[Attempt]) -> Attempt:
+    """Return the attempt that has this `state`, or raise `UnknownRedirect`."""
     # A device grant's attempt has an empty state, which must match nothing.
     if state:
         for attempt in attempts:

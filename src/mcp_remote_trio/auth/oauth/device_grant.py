@@ -15,7 +15,7 @@ from .http import describe_oauth_error, json_of
 from .registration import DEVICE_GRANT
 from .token_endpoint import OAuth, TokenRefused, seconds_in
 
-# Both are from section 3.5.
+# Both are from RFC 8628, section 3.5.
 _DEFAULT_INTERVAL_SECONDS = 5
 _SLOW_DOWN_SECONDS = 5
 
@@ -28,6 +28,7 @@ def device_endpoint(server: AuthorizationServer) -> str:
 
 
 async def run(oauth: OAuth, endpoint: str, client: OAuthClient, invite: Callable[[Attempt], Awaitable[None]]) -> Grant:
+    """Request a device code, pass its link to `invite`, and poll until the server issues tokens or refuses."""
     response = await oauth.post(client, endpoint, {"scope": " ".join(client.scopes), "resource": client.resource})
     answer = json_of(response)
     device_code = as_text(answer.get("device_code"))
@@ -35,7 +36,7 @@ async def run(oauth: OAuth, endpoint: str, client: OAuthClient, invite: Callable
         reason = describe_oauth_error(answer)
         raise AuthError(f"{client.issuer} gave no device code ({reason}). Try `login --no-browser`.")
 
-    # The last is Google's name for it.
+    # `verification_url` is Google's name for the link.
     names = ("verification_uri_complete", "verification_uri", "verification_url")
     link = oauth.web.checked(next((answer[name] for name in names if answer.get(name)), None))
     invitation = Invitation(link=link.whole, user_code=excerpt(answer.get("user_code")))
@@ -45,6 +46,7 @@ async def run(oauth: OAuth, endpoint: str, client: OAuthClient, invite: Callable
 
 
 async def _poll(oauth: OAuth, client: OAuthClient, device_code: str, interval: float) -> Grant:
+    """Poll the token endpoint while the approval is pending. Slow down when told to, or after a network error."""
     while True:
         await trio.sleep(interval)
         try:

@@ -1,6 +1,12 @@
-"""From a gateway's 401 to its authorization server (RFC 9728, then RFC 8414 or OpenID).
+"""Finds a gateway's authorization server, starting from the gateway's 401.
 
-What particular providers need that their metadata does not say. No I/O.
+1. The gateway's protected resource metadata (RFC 9728) names the issuers.
+2. An issuer's own metadata (RFC 8414, or OpenID Connect) gives the endpoints.
+3. A gateway that names no issuer is taken to be its own authorization server, as in MCP's revision 2025-03-26.
+
+Unless the user overrides these checks, the first document must name this gateway as its resource, and the second must
+name the issuer that it was fetched from. `_PROVIDERS` lists what particular providers need that their metadata does not
+say.
 """
 
 import re
@@ -17,23 +23,28 @@ from ...settings import Settings
 from ..challenge import Challenge
 from .http import Endpoints, Outage
 
+_MAX_ISSUERS = 4
+_NAME_THE_SERVER = "pass --issuer URL, or else --authorization-endpoint, --token-endpoint and --client-id"
+
 
 @attrs.frozen(kw_only=True)
 class Provider:
-    # Searched for in the authorization endpoint.
+    """How to recognize one identity provider, and how it departs from the standards."""
+
+    # A regular expression that is searched for in the authorization endpoint, or else in the token endpoint.
     address: str = ""
-    # A member that only its metadata has, for when it is on a domain of the customer's.
+    # A metadata key that only this provider has, which identifies it on a customer's own domain.
     telltale: str | None = None
-    # What makes it issue a refresh token.
+    # The authorization parameters that make the provider issue a refresh token.
     offline_params: dict[str, str] = attrs.field(factory=dict)
     # OpenID Connect ignores `offline_access` without `prompt=consent` (Core, section 11).
     takes_consent_prompt: bool = True
-    # A client assertion is for the issuer, unless the provider insists on the endpoint that the assertion is sent to.
+    # Whether a client assertion's audience must be the endpoint that it is sent to. Normally it is the issuer.
     is_assertion_for_endpoint: bool = False
 
 
 _PROVIDERS = {
-    # It has no `offline_access`, and repeats a refresh token only when it asks for consent again.
+    # Google has no `offline_access` scope, and issues another refresh token only when it asks for consent again.
     "Google": Provider(
         address=r"//accounts\.google\.com/|/o/oauth2/(v2/)?auth$",
         offline_params={"access_type": "offline", "prompt": "consent"},
@@ -56,6 +67,7 @@ _STANDARD = Provider()
 
 
 def provider_of(metadata: JsonObject) -> Provider:
+    """Return the provider that the server's metadata belongs to, or one with no quirks if none matches."""
     endpoint = as_text(metadata.get("authorization_endpoint") or metadata.get("token_endpoint"))
     for provider in _PROVIDERS.values():
         if re.search(provider.address, endpoint) or provider.telltale in metadata:
@@ -63,18 +75,16 @@ def provider_of(metadata: JsonObject) -> Provider:
     return _STANDARD
 
 
-_MAX_ISSUERS = 4
-_NAME_THE_SERVER = "pass --issuer URL, or else --authorization-endpoint, --token-endpoint and --client-id"
-
-
 @attrs.frozen
 class AuthorizationServer:
+    """The result of discovery: an authorization server's metadata, and the gateway's."""
+
     metadata: JsonObject
     # The gateway's own metadata. Servers of the 2025-03-26 kind have none.
     protected_resource: JsonObject
-    # Nothing was published at all, so `metadata` holds that revision's default paths.
+    # True if no metadata was found, so that `metadata` holds the default paths of revision 2025-03-26.
     is_guessed: bool = False
-    # Who its metadata says that it is, where we did not believe that.
+    # The issuer that the server's metadata named, if we did not trust that and used the gateway's origin instead.
     claimed_issuer: str | None = None
 
     @property
@@ -86,28 +96,34 @@ class AuthorizationServer:
         return provider_of(self.metadata)
 
     def endpoint(self, name: str) -> str | None:
+        """Return an endpoint's URL, or None: `endpoint("token")` reads `token_endpoint`."""
         return as_text(self.metadata.get(f"{name}_endpoint")) or None
 
     def supported(self, name: str) -> list[str]:
+        """Return a list from the metadata, which may be empty: `supported("scopes")` reads `scopes_supported`."""
         listed = as_list(self.metadata.get(f"{name}_supported"))
         return [item for item in listed if isinstance(item, str)]
 
 
 def same_issuer(first: str, second: str) -> bool:
-    """Exactly, but for the slash after a bare origin, on which Google's own documents disagree."""
+    """Return True if two issuers are equal, or differ only by a slash after a bare origin.
+
+    Google's own documents disagree about that slash.
+    """
     if first == second:
         return True
     shorter, longer = sorted((first, second), key=len)
-    is_bare_origin = shorter.count("/") == 2  # Only those of "https://".
+    is_bare_origin = shorter.count("/") == 2  # Its only slashes are the two in "https://".
     return is_bare_origin and longer == f"{shorter}/"
 
 
 def as_option(name: str, value: object) -> str:
-    """Somebody else's text, fit to be pasted into a shell."""
+    """Return a command-line option with an untrusted value, quoted so that it is safe to paste into a shell."""
     return f"{name} {quote_foreign_url(excerpt(value, 500))}"
 
 
 def other_issuer(expected: str, stated: object) -> AuthError:
+    """Return the error for metadata that names another issuer than the `expected` one."""
     return AuthError(
         f"The metadata of {excerpt(expected)} names another issuer, so it was not trusted. "
         f"If you know that to be the gateway's own provider, pass {as_option('--issuer', stated)}"
@@ -115,21 +131,24 @@ def other_issuer(expected: str, stated: object) -> AuthError:
 
 
 async def discover(web: Endpoints, settings: Settings, challenge: Challenge, known_issuer: str) -> AuthorizationServer:
+    """Return the gateway's authorization server. If it names several, prefer --issuer, or else `known_issuer`."""
     return await _Discovery(web, settings).run(challenge, known_issuer)
 
 
 class _Discovery:
+    """One run of discovery. It carries on past a server's outage, in case another address has the metadata."""
+
     def __init__(self, web: Endpoints, settings: Settings) -> None:
         self._web = web
         self._settings = settings
         self._gateway = settings.gateway.as_http()
-        # It matters only if nothing is found elsewhere.
+        # The first network failure. It is raised only if no metadata is found elsewhere.
         self._outage: NetworkError | None = None
 
     async def run(self, challenge: Challenge, known_issuer: str) -> AuthorizationServer:
         resource = await self._protected_resource(challenge)
         issuers = [as_text(item) for item in as_list(resource.get("authorization_servers"))]
-        # The one that we signed in with before comes first, so that the registration stays good.
+        # Try the issuer of the last sign-in first, so that its client registration can be reused.
         preferred = self._settings.issuer or known_issuer
         issuers.sort(key=lambda issuer: not same_issuer(issuer, preferred))
 
@@ -148,7 +167,7 @@ class _Discovery:
         return self._guess()
 
     async def _protected_resource(self, challenge: Challenge) -> JsonObject:
-        """Empty if there is none."""
+        """Fetch the gateway's protected resource metadata, and validate its `resource`. Return {} if there is none."""
         well_known = f"{self._gateway.root}/.well-known/oauth-protected-resource"
         addresses = [challenge.get("resource_metadata"), well_known + self._gateway.path.rstrip("/"), well_known]
         document = await self._first_document(addresses, "authorization_servers")
@@ -162,6 +181,10 @@ class _Discovery:
         return document
 
     async def _first_of(self, issuers: list[str], resource: JsonObject) -> AuthorizationServer | None:
+        """Return the first of the issuers that has valid metadata.
+
+        If none has, raise the first refusal. Return None if there was no refusal, or if the user gave --token-endpoint.
+        """
         refusals: list[BridgeError] = []
         for issuer in issuers[:_MAX_ISSUERS]:
             try:
@@ -182,7 +205,7 @@ class _Discovery:
         return None
 
     async def _on_the_gateway_itself(self, resource: JsonObject) -> AuthorizationServer | None:
-        """As in revision 2025-03-26, which has no protected resource metadata."""
+        """Look for the server's metadata on the gateway's own origin, as in revision 2025-03-26."""
         root = self._gateway.root
         metadata = await self._server_metadata(root)
         if not metadata:
@@ -190,12 +213,15 @@ class _Discovery:
         stated = as_text(metadata.get("issuer"))
         if _is_at_or_under(stated, root) or stated == self._settings.issuer:
             return AuthorizationServer(metadata, resource)
-        # That revision names no issuer beforehand, so a claim to be another origin is only set aside.
+        # That revision names no issuer beforehand, so a claim to be another origin is ignored and not refused. But a
+        # server that will send that claim as `iss` in its redirect (RFC 9207) would fail the check there, so fail
+        # early.
         if metadata.get("authorization_response_iss_parameter_supported") is True:
             raise other_issuer(root, stated)
         return AuthorizationServer(metadata | {"issuer": root}, resource, claimed_issuer=stated)
 
     def _guess(self) -> AuthorizationServer:
+        """Return the default endpoints of revision 2025-03-26, for a gateway that publishes no metadata."""
         root = self._gateway.root
         defaults = {
             "issuer": root,
@@ -208,6 +234,7 @@ class _Discovery:
     def _with_users_endpoints(
         self, found: AuthorizationServer | None, issuers: list[str], resource: JsonObject
     ) -> AuthorizationServer:
+        """Apply --token-endpoint and --authorization-endpoint to the `found` server, or build a server from them."""
         settings = self._settings
         given = {"token_endpoint": settings.token_endpoint}
         if settings.authorization_endpoint:
@@ -221,6 +248,7 @@ class _Discovery:
         return await self._first_document(metadata_addresses(self._web.checked(issuer)), "token_endpoint")
 
     async def _first_document(self, addresses: Sequence[str | None], needed_member: str) -> JsonObject:
+        """Fetch the addresses in turn, and return the first document that has `needed_member`, or else {}."""
         for address in dict.fromkeys(filter(None, addresses)):
             try:
                 document = await self._web.document(address)
@@ -233,6 +261,7 @@ class _Discovery:
 
 
 def metadata_addresses(issuer: Url) -> list[str]:
+    """Return the URLs at which an issuer may publish its metadata, in the order to try them."""
     path = issuer.path.rstrip("/")
     # RFC 8414 puts the well-known part before the issuer's path, and OpenID Connect after it.
     return [
@@ -243,6 +272,7 @@ def metadata_addresses(issuer: Url) -> list[str]:
 
 
 def _covers(resource: str, gateway: Url) -> bool:
+    """Return True if `resource` is the gateway's URL, or a parent of it on the same origin."""
     try:
         url = Url.parse(resource)
     except ValueError:
@@ -251,5 +281,5 @@ def _covers(resource: str, gateway: Url) -> bool:
 
 
 def _is_at_or_under(location: str, parent: str) -> bool:
-    """By whole segments: "/mcp/a" is under "/mcp", and "/mcp-a" is not."""
+    """Return True if `location` is `parent` or below it: "/mcp/a" is under "/mcp", and "/mcp-a" is not."""
     return location == parent or location.startswith(f"{parent}/")

@@ -1,8 +1,9 @@
-"""Requests to the URLs that a gateway or its authorization server names, once we have checked them.
+"""Makes OAuth's HTTP requests, to URLs that a gateway or its authorization server has named.
 
-httpx on top of our own connections. It builds requests, parses URLs and follows redirects.
+Those URLs are untrusted, so `Endpoints` validates each one, and each redirect's target, before connecting.
 
-It never sees a large body, because it neither caps nor checks what it decompresses.
+httpx builds the requests, parses URLs and follows redirects, while our own `ConnectionPool` does the I/O. httpx neither
+caps nor checks what it decompresses, so it only gets bodies that we have decompressed and limited in size.
 """
 
 import functools
@@ -20,19 +21,24 @@ from ...net.pool import BytesBody, ConnectionPool
 from ...net.urls import Url
 from ...protocol.messages import JsonObject, as_object
 
+REQUEST_SECONDS = 30
+MAX_DOCUMENT_BYTES = 1024 * 1024
+_TRY_AGAIN_STATUSES = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
 MAX_REDIRECTS = 5
-# Cookies are left out on purpose: httpx would share them between the ports of a host.
+# The response headers that httpx sees. Cookies are left out, as httpx would share them between the ports of a host.
 _PASSED_HEADERS = ("content-type", "location", "www-authenticate", "dpop-nonce")
 
-# Makes one request, and follows no redirect.
+# A function that makes one request, and follows no redirect.
 SendOne = Callable[[Url, httpx.Request], Awaitable[httpx.Response]]
 
 
 class UnusableAddress(NotDelivered):
-    """The text is a clause, such as "it redirects more than 5 times"."""
+    """A URL or its redirect cannot be followed. The text is a clause, such as "it redirects more than 5 times"."""
 
 
 class _Transport(httpx.AsyncBaseTransport):
+    """An httpx transport that passes each request to `send_one`."""
+
     def __init__(self, send_one: SendOne) -> None:
         self._send_one = send_one
 
@@ -45,7 +51,10 @@ class _Transport(httpx.AsyncBaseTransport):
 
 
 async def request(send_one: SendOne, method: str, address: str, follows: bool = True, **options: Any) -> httpx.Response:
-    """Only a GET follows redirects: a POST may hold a secret that is meant for this address alone."""
+    """Make a request with httpx, using `send_one` for the I/O. The `options` are httpx's.
+
+    Only a GET follows redirects: a POST may hold a secret that is meant for this address alone.
+    """
     client = httpx.AsyncClient(
         transport=_Transport(send_one),
         headers={"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": USER_AGENT},
@@ -62,7 +71,7 @@ async def request(send_one: SendOne, method: str, address: str, follows: bool = 
 
 
 def headers_of(request: httpx.Request) -> Headers:
-    """Without those that the connection sets itself."""
+    """Return the request's headers, without those that our connection sets itself."""
     return [(name, value) for name, value in request.headers.multi_items() if name not in ("host", "content-length")]
 
 
@@ -72,24 +81,24 @@ def as_httpx_response(status: int, received: Headers, content: bytes = b"") -> h
     return httpx.Response(status, headers=passed, content=content)
 
 
-REQUEST_SECONDS = 30
-MAX_DOCUMENT_BYTES = 1024 * 1024
-_TRY_AGAIN_STATUSES = (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS)
-
-
 class Outage(NetworkError):
-    """The server said to come back later."""
+    """The server is temporarily unable to answer, as with HTTP 503 or 429."""
 
 
 class Endpoints:
+    """The HTTP client for one gateway's OAuth endpoints, with URL validation, a timeout and a size limit."""
+
     def __init__(self, gateway: Url, http: ConnectionPool, gateway_headers: Headers) -> None:
-        """A gate such as Cloudflare Access wants the `gateway_headers` for everything on the gateway's origin."""
+        """`gateway_headers` go with every request to the gateway's origin, for a gate such as Cloudflare Access."""
         self._gateway = gateway
         self._gateway_headers = gateway_headers
         self._pool = http
 
     def checked(self, address: object) -> Url:
-        """Only https; this machine, even by http, only for a gateway that is on it too."""
+        """Parse an address, and raise AuthError unless it is safe to use for OAuth.
+
+        It must be https. A loopback address may also be http, but is allowed only if the gateway is on loopback too.
+        """
         try:
             url = Url.parse(str(address))
         except ValueError as error:
@@ -108,6 +117,7 @@ class Endpoints:
         )
 
     async def request(self, method: str, address: str, **options: Any) -> httpx.Response:
+        """Validate the address, make the request, and return the response whatever its status."""
         url = self.checked(address)
         send_one = functools.partial(self._send_one, url)
         try:
@@ -121,14 +131,14 @@ class Endpoints:
             raise self._refusal(url, str(error)) from None
 
     async def document(self, address: str) -> JsonObject:
-        """A metadata document. Empty if there is none at that address."""
+        """Fetch a JSON metadata document. Return {} if there is none, and raise `Outage` if the server is down."""
         response = await self.request("GET", address)
         if is_outage(response):
             raise Outage(f"{Url.parse(address)} answered HTTP {response.status_code}. Try again later.")
         return json_of(response) if response.is_success else {}
 
     async def _send_one(self, first_url: Url, url: Url, request: httpx.Request) -> httpx.Response:
-        """Each redirect's target is checked as the first URL was."""
+        """Send the first request or one of its redirects, validating each URL in the same way."""
         url = self.checked(first_url.keep_secure(url).whole)
         headers = headers_of(request)
         if url.origin == self._gateway.origin:
@@ -147,16 +157,17 @@ def is_outage(response: httpx.Response) -> bool:
 
 
 def json_of(response: httpx.Response) -> JsonObject:
+    """Return the response's JSON object, or the fields of a form-encoded OAuth answer, or else {}."""
     try:
         return as_object(response.json())
     except (ValueError, RecursionError):
-        # GitHub's default, whatever its label.
+        # GitHub answers with form encoding by default, so try that whatever the Content-Type says.
         fields = dict(parse_qsl(response.text.strip()))
         return fields if fields.keys() & {"access_token", "error", "device_code"} else {}
 
 
 def describe_oauth_error(answer: JsonObject, otherwise: str = "no reason given") -> str:
-    """An OAuth error's code and description."""
+    """Return an OAuth error as "code: description", or `otherwise` if the answer has neither."""
     parts = [excerpt(answer[key]) for key in ("error", "error_description") if answer.get(key)]
     description = ": ".join(parts).rstrip(".")
     return description or otherwise

@@ -1,6 +1,6 @@
-"""The JWTs that we sign: client assertions (RFC 7523) and DPoP proofs (RFC 9449).
+"""Signs our JWTs: client assertions (RFC 7523) and DPoP proofs (RFC 9449).
 
-The library is slow to import, so this module is imported only when one is needed.
+`joserfc` is slow to import, so use this module through `keys`, which imports it only when a JWT is needed.
 """
 
 import functools
@@ -19,7 +19,7 @@ from ...net.urls import Url
 from ...protocol.messages import JsonObject
 
 _ASSERTION_SECONDS = 120
-# By a key's curve, or else its type. The first is the usual one.
+# The signing algorithms for each curve or key type. The first in each list is the default.
 _ALGORITHMS = {
     "P-256": ["ES256"],
     "P-384": ["ES384"],
@@ -30,8 +30,10 @@ _ALGORITHMS = {
 
 
 class ClientKey:
+    """The private key from --client-key-file, which signs client assertions. `public` is its public JWK."""
+
     def __init__(self, path: Path) -> None:
-        """It blocks."""
+        """Load the key from a PEM file. This blocks, so call it in a thread."""
         unusable = AuthError(f"{path} holds no RSA, EC or Ed25519 private key in PEM form, or it is encrypted.")
         try:
             pem = path.read_bytes()
@@ -51,10 +53,12 @@ class ClientKey:
             raise unusable
 
     def algorithm_among(self, supported: list[str]) -> str:
+        """Return the first of this key's algorithms that is `supported`, or else its default."""
         return next((name for name in self._algorithms if name in supported), self._algorithms[0])
 
     def assertion(self, client_id: str, audience: str, algorithm: str | None, key_id: str | None) -> str:
-        # The user may have replaced the key with one of another type.
+        """Return a short-lived JWT that authenticates the client to `audience`."""
+        # The stored algorithm may not fit, as the user may have replaced the key with one of another type.
         header = {"alg": self.algorithm_among([algorithm or ""])} | ({"kid": key_id} if key_id else {})
         claims: JsonObject = _fresh_claims() | {"iss": client_id, "sub": client_id, "aud": audience}
         claims["exp"] = claims["iat"] + _ASSERTION_SECONDS
@@ -62,10 +66,12 @@ class ClientKey:
 
 
 def new_dpop_key() -> str:
+    """Generate a P-256 private key for DPoP, and return it as PEM."""
     return jwk.ECKey.generate_key("P-256").as_pem(private=True).decode()
 
 
 def dpop_proof(pem: str, method: str, url: Url, nonce: str | None, access_token: str | None = None) -> str:
+    """Return the `DPoP` header's value for one request. Pass the `access_token` if the request carries one."""
     key = _dpop_key(pem)
     claims = _fresh_claims() | {"htm": method, "htu": str(url.as_http())}
     if nonce:

@@ -1,4 +1,4 @@
-"""The way to `jose`, which keeps its import and its reading of files off the event loop."""
+"""Async wrappers for `jose`, which keep its slow import and its reading of key files off the event loop."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

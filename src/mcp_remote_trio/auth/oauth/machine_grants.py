@@ -24,6 +24,10 @@ _MAX_ASSERTION_BYTES = 64 * 1024
 
 
 async def run_machine_grant(oauth: OAuth, earlier: OAuthClient | None, challenge: Challenge) -> Grant:
+    """Get tokens with the grant that the settings select.
+
+    The `earlier` client is reused without discovery, unless there is a `challenge`, which may ask for something new.
+    """
     settings = oauth.settings
     client = earlier
     if client is None or challenge:
@@ -36,7 +40,7 @@ async def run_machine_grant(oauth: OAuth, earlier: OAuthClient | None, challenge
     scope = " ".join(client.scopes)
     if settings.assertion_file is None:
         return await oauth.redeem(client, "client_credentials", scope=scope)
-    # It is read each time, since Kubernetes and its like replace the file before the token expires.
+    # Read the file each time, since Kubernetes and its like replace it before the token in it expires.
     assertion = await trio.to_thread.run_sync(_read_assertion, settings.assertion_file)
     if settings.grant == "enterprise":
         assertion = await _exchange_at_identity_provider(oauth, client, assertion)
@@ -44,6 +48,7 @@ async def run_machine_grant(oauth: OAuth, earlier: OAuthClient | None, challenge
 
 
 def _read_assertion(path: Path) -> str:
+    """Return the JWT in --assertion-file, and raise if the file holds anything else. This blocks."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_ASSERTION_BYTES)
@@ -57,7 +62,7 @@ def _read_assertion(path: Path) -> str:
 
 
 async def _exchange_at_identity_provider(oauth: OAuth, client: OAuthClient, id_token: str) -> str:
-    """Trades the user's ID token for an assertion that is good only at the gateway's authorization server."""
+    """Exchange the user's ID token for an assertion (ID-JAG) that only the gateway's authorization server accepts."""
     settings = oauth.settings
     provider = await _identity_provider(oauth, settings.idp_issuer or "")
     ours = OAuthClient(
@@ -88,6 +93,7 @@ async def _exchange_at_identity_provider(oauth: OAuth, client: OAuthClient, id_t
 
 
 async def _identity_provider(oauth: OAuth, issuer: str) -> AuthorizationServer:
+    """Fetch the metadata of the --idp-issuer, which must name that same issuer."""
     for address in dict.fromkeys(metadata_addresses(oauth.web.checked(issuer))):
         metadata = await oauth.web.document(address)
         if same_issuer(issuer, as_text(metadata.get("issuer"))):

@@ -1,6 +1,10 @@
-"""Uses a registration again while it works. Some servers cap them, and each new one asks for consent anew.
+"""Decides which OAuth client we are to an authorization server, and how that client authenticates.
 
-Which client we are to an authorization server.
+In order of preference, the client is: the user's --client-id, the user's client metadata URL, a stored registration, or
+a new dynamic registration (RFC 7591). A registration is reused while it works, because some servers cap their number,
+and each new one asks the person for consent again.
+
+A stored client secret is only ever reused with the issuer and the token endpoint that it was stored with.
 """
 
 from pathlib import Path
@@ -21,7 +25,7 @@ from .token_endpoint import OAuth
 
 DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 PRIVATE_KEY_JWT = "private_key_jwt"
-# Servers on the Python SDK 1.x list both, and read the client's id only from the body.
+# In order of preference. Servers on the Python SDK 1.x list both, but read the client's id only from the body.
 _SECRET_METHODS = ("client_secret_post", "client_secret_basic")
 _REGISTER_BY_HAND = "Register a client with it, and pass --client-id (with MCP_REMOTE_CLIENT_SECRET, if it has one)."
 
@@ -29,7 +33,10 @@ _REGISTER_BY_HAND = "Register a client with it, and pass --client-id (with MCP_R
 async def describe_client(
     web: Endpoints, settings: Settings, server: AuthorizationServer, challenge: Challenge, scopes: list[str]
 ) -> OAuthClient:
-    """All but who we are, if the user has not said: `client_id` is then empty."""
+    """Build the `OAuthClient` from the settings and the server's metadata.
+
+    If the user has named no client that this server can take, `client_id` is empty. `reuse_or_register` fills it in.
+    """
     token_endpoint = server.endpoint("token") or ""
     web.checked(token_endpoint)
     needs_dpop = wants_dpop(challenge) or server.protected_resource.get("dpop_bound_access_tokens_required") is True
@@ -49,6 +56,7 @@ async def describe_client(
 
 
 def _given_client_id(settings: Settings, server: AuthorizationServer) -> str:
+    """Return --client-id, or else the client metadata URL if the server supports those, or else ""."""
     if settings.client_id:
         return settings.client_id
     if settings.client_metadata_url and server.metadata.get("client_id_metadata_document_supported") is True:
@@ -57,7 +65,7 @@ def _given_client_id(settings: Settings, server: AuthorizationServer) -> str:
 
 
 def _resource(settings: Settings, server: AuthorizationServer) -> str | None:
-    """The resource indicator of RFC 8707."""
+    """Return the resource indicator to send (RFC 8707), or None for --no-resource."""
     if settings.no_resource:
         return None
     # The advertised string goes back unchanged, because a server may compare it exactly.
@@ -79,6 +87,7 @@ async def with_key(client: OAuthClient, file: Path, key_id: str | None, server: 
 
 
 def with_secret(client: OAuthClient, secret: str | None, server: AuthorizationServer) -> OAuthClient:
+    """Return the client, set up to authenticate with `secret`. With no secret, return it unchanged."""
     return attrs.evolve(client, client_secret=secret, client_auth=_secret_method(server)) if secret else client
 
 
@@ -91,7 +100,10 @@ def _secret_method(server: AuthorizationServer) -> str:
 def with_earlier_secret(
     client: OAuthClient, earlier: OAuthClient, settings: Settings, server: AuthorizationServer
 ) -> OAuthClient:
-    """The user's client, with the secret that it had. That must not follow a gateway's metadata to another server."""
+    """Return the user's --client-id client with its stored secret, if it has no other way to authenticate.
+
+    Raise if the gateway's metadata names another server than before, since the secret must not be sent there.
+    """
     if not earlier.preregistered or earlier.client_id != client.client_id:
         return client
     if not is_same_server(client, earlier):
@@ -107,7 +119,11 @@ def is_same_server(first: OAuthClient, second: OAuthClient) -> bool:
 
 
 def as_registered_before(client: OAuthClient, known: OAuthClient) -> OAuthClient | None:
-    """None if that registration cannot serve."""
+    """Return `client` with the identity of the stored registration `known`, or None if that cannot be reused.
+
+    The registration must be one that we made, at the same server and with the same key file, and we must have any
+    secret that it needs.
+    """
     lacks_secret = known.client_auth in _SECRET_METHODS and known.client_secret is None
     is_ours = bool(known.client_id) and not known.preregistered and known.key_file == client.key_file
     if not is_ours or lacks_secret or not is_same_server(client, known):
@@ -123,13 +139,16 @@ def as_registered_before(client: OAuthClient, known: OAuthClient) -> OAuthClient
 
 
 async def register(web: Endpoints, settings: Settings, server: AuthorizationServer, client: OAuthClient) -> OAuthClient:
-    """RFC 7591. With no `redirect_uri`, it is for the device grant."""
+    """Register the client (RFC 7591), and return it with its new id and any secret.
+
+    A client with no `redirect_uri` is registered for the device grant.
+    """
     endpoint = server.endpoint("registration")
     if endpoint is None:
         raise AuthError(f"{server.issuer} does not register clients by itself. {_REGISTER_BY_HAND}")
     metadata = await _client_metadata(settings, server, client)
     response = await web.request("POST", endpoint, json=metadata)
-    # oidc-provider takes only its own scopes here, and not the gateway's.
+    # Retry without `scope`: oidc-provider accepts only its own scopes here, and not the gateway's.
     if response.status_code in (400, 422) and "scope" in metadata and "redirect" not in response.text.lower():
         metadata = without(metadata, "scope")
         response = await web.request("POST", endpoint, json=metadata)
@@ -152,6 +171,7 @@ async def register(web: Endpoints, settings: Settings, server: AuthorizationServ
 def _refusal(
     settings: Settings, server: AuthorizationServer, client: OAuthClient, status: int, answer: JsonObject
 ) -> AuthError:
+    """Return the error for a failed registration, with advice on its likely cause."""
     if server.is_guessed:
         return AuthError(
             f"{settings.gateway.authority} offers no OAuth sign-in. If it wants credentials, set ARCADE_API_KEY and "
@@ -167,6 +187,7 @@ def _refusal(
 
 
 async def _client_metadata(settings: Settings, server: AuthorizationServer, client: OAuthClient) -> JsonObject:
+    """Return the body of the registration request."""
     metadata: JsonObject = {"client_name": NAME, "software_version": __version__, "application_type": "native"}
     if client.redirect_uri:
         metadata["grant_types"] = ["authorization_code", "refresh_token"]
@@ -192,18 +213,23 @@ async def _client_metadata(settings: Settings, server: AuthorizationServer, clie
 
 @attrs.frozen
 class StoredRegistrations:
-    """Registrations that are on file."""
+    """The stored client registrations that a sign-in may reuse."""
 
-    # That of the last sign-in, unless one has failed since: a server that has forgotten a client
-    # may say so only in the browser.
+    # The last sign-in's registration. It is None if a sign-in has failed or been left unfinished since, because a
+    # server that has forgotten a client may say so only in the browser.
     trusted: OAuthClient | None
-    # For when the server will not register another.
+    # Fallbacks, for when the server refuses a new registration.
     others: list[OAuthClient]
 
 
 async def reuse_or_register(
     oauth: OAuth, server: AuthorizationServer, client: OAuthClient, known: StoredRegistrations
 ) -> OAuthClient:
+    """Return the client with a `client_id`, if it has none yet.
+
+    Use the trusted registration if it fits and the server still knows it. Otherwise register anew, and if that fails,
+    fall back on any stored registration for this server.
+    """
     if client.client_id:
         return client
     before = known.trusted and as_registered_before(client, known.trusted)
@@ -213,12 +239,13 @@ async def reuse_or_register(
         return await register(oauth.web, oauth.settings, server, client)
     except BridgeError:
         for other in known.others:
-            # RFC 8252 has a server take any port on loopback, so it is worth a try with our redirect.
+            # RFC 8252 requires a server to accept any loopback port, so our redirect URI is worth a try.
             if before := as_registered_before(client, other):
                 return attrs.evolve(before, redirect_uri=client.redirect_uri)
         raise
 
 
 def _fits(before: OAuthClient, wanted: OAuthClient) -> bool:
+    """Return True if the earlier registration has the redirect URI and all the scopes that are wanted."""
     has_the_scopes = before.registered_scopes is None or set(wanted.scopes) <= set(before.registered_scopes)
     return has_the_scopes and before.redirect_uri == wanted.redirect_uri

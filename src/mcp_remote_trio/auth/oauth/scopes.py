@@ -1,4 +1,4 @@
-"""What we ask an authorization server for, and how we ask for a refresh token. No I/O."""
+"""Decides which scopes to ask an authorization server for, and how to ask it for a refresh token. No I/O."""
 
 from ...protocol.messages import as_list, as_text
 from ...settings import Settings
@@ -11,7 +11,11 @@ OFFLINE_ACCESS = "offline_access"
 def needed_scopes(
     settings: Settings, server: AuthorizationServer, challenge: Challenge, earlier: list[str]
 ) -> list[str]:
-    """What the gateway or the user wants. A step-up keeps the `earlier` ones."""
+    """Return the scopes to ask for: --scope, or else the challenge's, or else those in the gateway's metadata.
+
+    The `earlier` sign-in's scopes are kept too, so that a step-up to more access loses none. With --scope, the earlier
+    scopes and the challenge's are added only if the challenge says `insufficient_scope`.
+    """
     demanded = challenge.get("scope", "").split()
     earlier = [scope for scope in earlier if scope != OFFLINE_ACCESS]
     if settings.scopes:
@@ -25,8 +29,9 @@ def needed_scopes(
 
 
 def with_offline_access(scopes: list[str], server: AuthorizationServer) -> list[str]:
+    """Return the scopes with `offline_access` added, if the server supports it and adding it is safe."""
     supported = server.supported("scopes")
-    # Asked for alone, it would replace the default scopes of a server that is not an OpenID provider.
+    # As the only scope, `offline_access` would replace the default scopes of a server that is not an OpenID provider.
     is_safe = bool(scopes) or "openid" in supported
     if OFFLINE_ACCESS in supported and OFFLINE_ACCESS not in scopes and is_safe:
         return [*scopes, OFFLINE_ACCESS]
@@ -34,7 +39,7 @@ def with_offline_access(scopes: list[str], server: AuthorizationServer) -> list[
 
 
 def offline_params(scopes: list[str], server: AuthorizationServer) -> dict[str, str]:
-    """What else goes into the authorization request."""
+    """Return the extra authorization parameters that make this server issue a refresh token."""
     prompts = server.supported("prompt_values") or ["consent"]
     if OFFLINE_ACCESS in scopes and server.provider.takes_consent_prompt and "consent" in prompts:
         return {"prompt": "consent"} | server.provider.offline_params

@@ -1,7 +1,7 @@
-"""Sign-ins that have been started and not finished, kept in a private file.
+"""Records the sign-ins that have been started and not finished, in a private file for each account.
 
-With it, a bridge that waits for another can show the same link, and a bridge that takes over from
-a killed one can still honour the tab that it left open.
+With this file, a bridge that waits for another can show the same link, and a bridge that takes over from a killed one
+can still redeem the code from the tab that was left open.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from ...protocol.messages import JsonObject, as_object
 from ..tokens.locks import folder_error, state_file
 from ..tokens.records import Account, Invitation, OAuthClient, record_from
 
+# For this long after an attempt began, its tab is assumed to be still open.
 JUST_BEGUN_SECONDS = 120
 _MAX_ATTEMPTS = 5
 # The file's name for `Attempt.client`.
@@ -25,20 +26,24 @@ _CLIENT_KEY = "draft"
 
 @attrs.frozen(kw_only=True)
 class Attempt:
+    """One authorization request: the link for the person, and all that is needed to redeem the resulting code."""
+
     invitation: Invitation
     client: OAuthClient
     expires_at: float
+    # OAuth's `state`, which matches a redirect to this attempt. It is empty for the device grant.
     state: str = attrs.field(default="", repr=False)
     # PKCE's `code_verifier`.
     verifier: str = attrs.field(default="", repr=False)
     redirect_uri: str = ""
     # The server has promised to name itself in its redirect (RFC 9207).
     requires_iss: bool = False
+    # See `AuthorizationServer.claimed_issuer`.
     claimed_issuer: str | None = None
     begun_at: float = 0
-    # It stands for the options that the attempt was made with.
+    # The `login` command line, by which processes tell whether they have the same sign-in options.
     login_command: str = ""
-    # The same without asking for a refresh token, for a server that refuses that.
+    # A fallback attempt that does not ask for a refresh token, for a server that refuses to give one.
     without_offline_access: "Attempt | None" = None
 
     @classmethod
@@ -61,14 +66,14 @@ class Attempt:
 
 
 class Attempts:
-    """The file holds either the unfinished attempts, or why the last one failed."""
+    """One account's attempts file. It holds either the unfinished attempts, or why the last sign-in failed."""
 
     def __init__(self, folder: Path, account: Account) -> None:
         self._path = state_file(folder, "sign-in", account.key, ".json")
         self._last_known: JsonObject = {}
 
     async def unfinished(self) -> list[Attempt]:
-        """Oldest first."""
+        """Return the attempts that have not expired, oldest first."""
         record = await self._read()
         try:
             attempts = [Attempt.from_json(fields) for fields in record["attempts"]]
@@ -77,14 +82,14 @@ class Attempts:
         return [attempt for attempt in attempts if attempt.expires_at > time.time()]
 
     async def just_begun(self, login_command: str) -> Attempt | None:
-        """One whose tab the person is most likely still looking at."""
+        """Return the newest attempt with these options whose tab is probably still open, or None."""
         for attempt in reversed(await self.unfinished()):
             if attempt.login_command == login_command and 0 <= time.time() - attempt.begun_at < JUST_BEGUN_SECONDS:
                 return attempt
         return None
 
     async def has_any_record(self) -> bool:
-        """Whether the last sign-in failed, or was never finished."""
+        """Return True if the last sign-in failed, or has not been finished. A successful one deletes the file."""
         return bool(await self._read())
 
     async def add(self, attempt: Attempt) -> None:
@@ -94,16 +99,18 @@ class Attempts:
         await self._write({"attempts": [item.to_json() for item in newest]})
 
     async def fail(self, reason: str) -> None:
+        """Replace all attempts with the reason why the sign-in failed."""
         await self._write({"failure": reason, "failed_at": time.time()})
 
     async def failure_since(self, start: float) -> str | None:
+        """Return the reason for a failure that was recorded at or after the wall time `start`, or None."""
         record = await self._read()
         if record.get("failed_at", 0) >= start:
             return str(record["failure"])
         return None
 
     async def withdraw(self) -> bool:
-        """Ends a sign-in for every process that waits for it. Returns whether there was one."""
+        """End the sign-in for every process that is waiting for it. Return True if one was in progress."""
         if not await self.unfinished():
             await self.clear()
             return False
@@ -115,12 +122,13 @@ class Attempts:
             await trio.to_thread.run_sync(retry_on_sharing_violation, self._path.unlink)
 
     async def _read(self) -> JsonObject:
+        """Return the file's content, or {} if it is missing or corrupt. On another error, return its last content."""
         try:
             content = await trio.to_thread.run_sync(retry_on_sharing_violation, self._path.read_bytes)
             self._last_known = as_object(json.loads(content))
         except (FileNotFoundError, ValueError):
             self._last_known = {}
-        except OSError:  # Out of descriptors for a moment, say. That must not end a sign-in.
+        except OSError:  # A passing error, such as running out of descriptors, must not end a sign-in.
             pass
         return self._last_known
 

@@ -1,6 +1,6 @@
-"""The person who signs in, as a sign-in sees them.
+"""How a sign-in reaches the user: the `Person` interface, and opening the browser.
 
-Opening the user's browser.
+`PersonBehindClient` implements the interface for the user of an MCP client, and `cli.person` does so for a terminal.
 """
 
 import contextlib
@@ -16,6 +16,11 @@ import trio
 from ...settings import SECRET_VARIABLES, Settings
 from ..tokens.records import Invitation
 
+log = logging.getLogger(__name__)
+
+# Takes a pasted address, and returns what was wrong with it, if anything.
+SubmitPaste = Callable[[str], Awaitable[str | None]]
+
 _HELPER = "import sys, webbrowser; webbrowser.open(sys.argv[1])"
 # A browser has no use for our secrets. Without TERM, `webbrowser` does not fall back to a text
 # browser that nobody would see.
@@ -24,6 +29,7 @@ _OWN_SESSION: dict[str, Any] = {} if sys.platform == "win32" else {"start_new_se
 
 
 def has_display() -> bool:
+    """Return True if a browser that we open would probably be seen by the user."""
     if any(os.environ.get(name) for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")):
         return True
     always_has_desktop = sys.platform in ("darwin", "win32")
@@ -32,9 +38,10 @@ def has_display() -> bool:
 
 
 async def open_browser(link: str) -> None:
-    """In a helper process, because `webbrowser` may block, and its children would share our stdio.
+    """Open the link in the user's browser, ignoring any failure.
 
-    The helper has its own session, so a client that kills our process group spares the browser.
+    A helper process does it, because `webbrowser` may block, and its children would share our stdio. The helper has its
+    own session, so a client that kills our process group spares the browser.
     """
     environ = {name: value for name, value in os.environ.items() if name not in _WITHHELD_VARIABLES}
     with contextlib.suppress(OSError):
@@ -49,20 +56,18 @@ async def open_browser(link: str) -> None:
         )
 
 
-log = logging.getLogger(__name__)
-
-# Takes a pasted address, and returns what was wrong with it, if anything.
-SubmitPaste = Callable[[str], Awaitable[str | None]]
-
-
 class Person(Protocol):
+    """The user who signs in."""
+
     has_browser: bool
     # At a terminal, a request waits for as long as the sign-in takes. An MCP client would give up.
     is_at_terminal: bool
 
-    def invite(self, invitation: Invitation) -> None: ...
+    def invite(self, invitation: Invitation) -> None:
+        """Show the person where to sign in."""
 
-    async def take_pastes(self, submit: SubmitPaste) -> None: ...
+    async def take_pastes(self, submit: SubmitPaste) -> None:
+        """Pass each address that the person pastes to `submit`. Return at once if they have no way to paste."""
 
 
 class PersonBehindClient:
@@ -78,4 +83,4 @@ class PersonBehindClient:
         log.info("To sign in to %s, open %s", self._gateway, invitation)
 
     async def take_pastes(self, submit: SubmitPaste) -> None:
-        """Stdin belongs to the MCP client, so there are none."""
+        """Do nothing: stdin belongs to the MCP client, so the user cannot paste into it."""

@@ -19,6 +19,8 @@ import enum
 
 
 class State(enum.Enum):
+    """Whether this process leads or follows, and whether it is redeeming a code or has finished."""
+
     FOLLOWING = enum.auto()
     LEADING = enum.auto()
     REDEEMING_AS_FOLLOWER = enum.auto()
@@ -32,7 +34,7 @@ class State(enum.Enum):
 
     @property
     def is_waiting(self) -> bool:
-        """Whether a change in the store can only be another process's doing. In any other state it may be our own."""
+        """Whether this process is only waiting, so that any change in the store must be another process's doing."""
         return self in (State.FOLLOWING, State.LEADING)
 
     def after(self, event: "Event") -> "State":
@@ -41,6 +43,8 @@ class State(enum.Enum):
 
 
 class Event(enum.Enum):
+    """Something that moves a sign-in from one state to the next."""
+
     # No other process leads, or the leader has ended or died.
     GOT_LOCK = enum.auto()
     # The browser has come back, or the person has pasted its address.

@@ -1,6 +1,8 @@
-"""Keeps one account's access token good, without involving a person.
+"""Keeps one account's access token valid, by renewing it before it expires or after the gateway refuses it.
 
-Stops a gateway that refuses every token from causing a refresh for each request.
+- A renewal never involves a person. Where one is needed, it raises `SignInRequired`.
+- Requests that need the same renewal share it. It outlives them, so that a rotated refresh token is not lost.
+- A gateway that refuses every token does not cause a refresh for each request: see `Probation`.
 """
 
 import functools
@@ -28,12 +30,23 @@ if TYPE_CHECKING:
     from ..oauth.token_endpoint import OAuth
     from ..sign_in.person import Person
 
+# How long to wait before retrying a failed renewal of a token that has not expired yet.
+_EARLY_RETRY_SECONDS = 15
+# How long a request waits for a renewal while the old token still works. Codex gives a server 10 s to start, and this
+# is as long as that allows: a client that is answered sooner may end us before the new tokens are saved.
+_EARLY_WAIT_SECONDS = 7
+# Long enough for a person to answer the keychain's prompt.
+_LOAD_SECONDS = 300
+# Longer than the timeouts inside a renewal, each of which has a more specific message.
+_RENEWAL_SECONDS = 600
+
 
 class Probation:
-    """A token that we have just obtained is on probation until the gateway accepts it.
+    """Limits the rate of renewals while the gateway refuses tokens that were only just issued.
 
-    Only a method that was refused before can end it, since a server may let everyone ping.
-    It also ends when a method that took the token refuses it: the token was good, and has been revoked.
+    A new token is on probation until the gateway accepts it. If some MCP methods have been refused, only the acceptance
+    of one of those ends the probation, since a server may let everyone ping. It also ends when a method that accepted
+    the token refuses it: the token was good, and has been revoked.
     """
 
     def __init__(self) -> None:
@@ -44,11 +57,13 @@ class Probation:
         self._backoff = Backoff(first=10, cap=300)
 
     def begin(self, token: str | None) -> None:
+        """Put a newly obtained token on probation."""
         self._token = token
         self._accepted_methods.clear()
         self._next_renewal = None
 
     def covers(self, token: str | None) -> bool:
+        """Return True if this token is on probation."""
         return token is not None and token == self._token
 
     def note_refusal(self, method: str) -> None:
@@ -69,23 +84,14 @@ class Probation:
         self._backoff.reset()
 
     def allows_another_renewal(self) -> bool:
-        """After the token on probation was refused. The first refusal starts the wait."""
+        """Return True if the backoff has passed since the token on probation was refused. The first call starts it."""
         if self._next_renewal is None:
             self._next_renewal = trio.current_time() + self._backoff.next()
         return trio.current_time() >= self._next_renewal
 
 
-_EARLY_RETRY_SECONDS = 15
-# How long a token that still works waits for its successor. It is as long as Codex, which gives a server 10 s to
-# start, allows: a client that is answered sooner may end us before the new tokens are saved.
-_EARLY_WAIT_SECONDS = 7
-# Long enough for a person to answer the keychain's prompt.
-_LOAD_SECONDS = 300
-# Longer than the waits inside a renewal, each of which explains itself better.
-_RENEWAL_SECONDS = 600
-
-
 def account_of(settings: Settings) -> Account:
+    """Return the account whose tokens these settings use."""
     machine = settings.client_id if settings.grant == "client-credentials" else None
     if settings.assertion_file is not None:
         machine = f"{settings.client_id or settings.grant} with {settings.assertion_file}"
@@ -93,6 +99,8 @@ def account_of(settings: Settings) -> Account:
 
 
 class Authorizer:
+    """Supplies one account's OAuth tokens: `grant` before a request, and `accepted` or `recover` after it."""
+
     def __init__(
         self,
         settings: Settings,
@@ -101,9 +109,9 @@ class Authorizer:
         gateway_headers: Callable[[], Awaitable[Headers]],
         note: str,
     ) -> None:
-        """The `note` ends each message that asks for a sign-in."""
+        """`gateway_headers` returns the user's own headers. `note` ends each message that asks for a sign-in."""
         self._gateway_headers = gateway_headers
-        # The scopes for which a person has been asked again. Asking a third time would not help.
+        # The scopes that a person has already been asked for in a step-up sign-in. Asking again would not help.
         self._stepped_up_to: set[str] = set()
         self.account = account_of(settings)
         self.store = Store(settings.env)
@@ -122,7 +130,7 @@ class Authorizer:
         )
 
     async def grant(self) -> Grant | None:
-        """The one to sign a request with. None if there is no access token."""
+        """Return the grant to sign a request with, renewed first if it is due. Return None if there is no token."""
         if not self._keeper.is_loaded:
             await self._unless_keychain_prompts(self._loading.run)
         grant = self._keeper.grant
@@ -133,10 +141,11 @@ class Authorizer:
 
     @property
     def last_grant(self) -> Grant | None:
+        """The grant in memory, without loading or renewing it. None if there is no access token."""
         return self._keeper.grant if self._access_token is not None else None
 
     async def _unless_keychain_prompts(self, join: Callable[[], Awaitable[None]]) -> None:
-        """The shared work that we `join` goes on without us."""
+        """Wait for shared work, but raise `KeychainPending` if it seems stuck on the keychain. The work carries on."""
         while True:
             with trio.move_on_after(KEYCHAIN_SECONDS):
                 return await join()
@@ -144,25 +153,31 @@ class Authorizer:
                 raise KeychainPending
 
     async def wait_for_keychain(self) -> None:
+        """Wait for the loads and renewals in progress, which a keychain prompt may be holding up."""
         await self._loading.wait_until_idle()
         await self._renewal.wait_until_idle()
 
     def _lacks_dpop(self, grant: Grant, challenge: Challenge) -> bool:
+        """Return True if the user or the gateway wants DPoP, and the grant has no DPoP key."""
         return grant.client.dpop_key is None and (self._settings.dpop or wants_dpop(challenge))
 
     def accepted(self, token: str | None, method: str) -> None:
+        """Record that the gateway accepted the token for this MCP method."""
         self._probation.note_acceptance(token, method)
 
     async def recover(self, refused: str | None, method: str | None, challenge: Challenge) -> None:
-        """Return when there may be a better token than `refused`."""
+        """Try to replace a token that the gateway has refused. Return when a retry is worthwhile.
+
+        Raise `SignInRequired` if a person is needed, or another error if a new token would not help or cannot be had.
+        """
         if method is not None and refused == self._access_token:
             self._probation.note_refusal(method)
-        # Only refusals of one kind share their verdict. A 401 must not get the error of a 403.
+        # Only refusals of the same kind share a renewal and its result. A 401 must not get the error of a 403.
         kind = refused, challenge.get("error"), challenge.get("scope")
         await self._unless_keychain_prompts(functools.partial(self._renewal.run, refused, challenge, key=kind))
 
     async def sign_in(self, need: SignInRequired | None, person: "Person") -> None:
-        """Involve a person. With no `need`, they asked for it themselves."""
+        """Run a sign-in with the person, and start using its tokens. `need` is None for an explicit `login`."""
         oauth = await self._oauth()
         from ..sign_in.flow import sign_in
 
@@ -187,17 +202,19 @@ class Authorizer:
         return grant is not None and grant.tokens.refresh_token is not None
 
     async def _oauth(self) -> "OAuth":
-        await preload("mcp_remote_trio.auth.sign_in.flow")  # It brings in httpx, which a good token never needs.
+        """Return an `OAuth` client, importing the OAuth and sign-in modules on first use."""
+        # This imports httpx, which a bridge with a valid token never needs.
+        await preload("mcp_remote_trio.auth.sign_in.flow")
         from ..oauth.token_endpoint import OAuth
 
         return OAuth(self._settings, self._http, await self._gateway_headers())
 
     async def _renew_before_expiry(self, grant: Grant) -> None:
-        """While the old token still works, a failure only postpones the next try."""
+        """Renew a token that has not been refused. While it is unexpired, a failure only postpones the next try."""
         if not grant.tokens.is_expired and trio.current_time() < self._next_early_renewal:
             return
         stale = grant.tokens.access_token
-        # A command would end before the renewal did, and lose the new tokens.
+        # A terminal command must wait too: it would exit before the renewal ended, and lose the new tokens.
         must_wait = grant.tokens.is_expired or self._settings.is_for_a_person
         try:
             with trio.move_on_after(math.inf if must_wait else _EARLY_WAIT_SECONDS):
@@ -209,7 +226,10 @@ class Authorizer:
             self._next_early_renewal = trio.current_time() + _EARLY_RETRY_SECONDS
 
     async def _renew(self, stale: str | None, challenge: Challenge | None) -> None:
-        """With no `challenge`, the token has not been refused but is about to expire."""
+        """Replace the `stale` access token, under the account's lock.
+
+        `challenge` is from the gateway's refusal. It is None for an early renewal, which never asks for a sign-in.
+        """
         if self._access_token != stale:
             return
         async with self._keeper.renewing():
@@ -226,6 +246,11 @@ class Authorizer:
             raise self._needs_person(stale, challenge)
 
     async def _check_that_renewal_could_help(self, grant: Grant, refused: str, challenge: Challenge) -> None:
+        """Raise if a renewed token would be refused too.
+
+        That is so if the gateway wants scopes that a renewal cannot add, has just refused a new token, or names another
+        authorization server.
+        """
         host = self._settings.gateway.authority
         if wants_more_scope(challenge):
             wanted = challenge.get("scope", "").split()
@@ -251,6 +276,7 @@ class Authorizer:
                 raise self._needs_person(refused, challenge)
 
     async def _exchange(self, grant: Grant | None, challenge: Challenge) -> None:
+        """Get new tokens from the token endpoint, by a refresh or a machine grant, and keep them."""
         oauth = await self._oauth()
         from ..oauth.machine_grants import run_machine_grant
         from ..oauth.token_endpoint import retry_token_request
@@ -266,7 +292,8 @@ class Authorizer:
             if renewed is not None:
                 await self._keep(renewed)
 
-        # A refresh that has left must be saved, even at exit. But then no further one may leave.
+        # Once a refresh has been sent, its result must be saved, even at exit. The shield covers one try and not the
+        # retry loop, so that no further refresh is sent while exiting.
         await retry_token_request(functools.partial(run_shielded, refresh, EXIT_GRACE_SECONDS))
 
     async def _keep(self, renewed: Grant) -> None:

@@ -27,6 +27,8 @@ EXIT_GRACE_SECONDS = 2
 
 
 class GrantKeeper:
+    """Keeps the grant in memory in step with the store, by the rules above."""
+
     def __init__(self, store: Store, account: Account, supervisor: Supervisor) -> None:
         self.store = store
         self.account = account
@@ -34,33 +36,34 @@ class GrantKeeper:
         self.is_loaded = False
         self._supervisor = supervisor
         self._is_unsaved = False
-        self._between_tasks = trio.Lock()
-        self._between_processes = store.refresh_lock(account)
+        self._task_lock = trio.Lock()
+        self._process_lock = store.refresh_lock(account)
 
     async def load(self) -> None:
-        """The first reading, which needs no lock."""
+        """Load the grant for the first time. This spends nothing, so it does not take the account's lock."""
         stored = await self.store.load(self.account)
         if not self.is_loaded:
             self.adopt(stored)
 
     def adopt(self, stored: Grant | None) -> None:
-        """Take a grant from the store, unless ours is newer."""
+        """Use a grant from the store, unless this process has a newer one that is not saved yet."""
         if not self._is_unsaved:
             self.grant = stored
         self.is_loaded = True
 
     async def newest(self) -> Grant | None:
+        """Return our unsaved grant if there is one, or else read the store."""
         return self.grant if self._is_unsaved else await self.store.load(self.account)
 
     @contextlib.asynccontextmanager
     async def renewing(self) -> AsyncIterator[None]:
-        """Inside, `grant` is the newest anywhere, and nobody else can spend it."""
+        """Take the account's lock and reload. In the block, `grant` is the newest, and nobody else can spend it."""
         async with self._locked():
             self.adopt(await self.newest())
             yield
 
     async def keep_renewed(self, grant: Grant) -> None:
-        """Call it inside `renewing`. The grant is used even if it cannot be saved yet."""
+        """Use and save a renewed grant. If saving fails, retry in the background. Call this inside `renewing`."""
         is_retrying = self._is_unsaved
         self.grant = grant
         self._is_unsaved = True
@@ -70,29 +73,31 @@ class GrantKeeper:
             log.warning("The new tokens work, and will be saved as soon as they can be. %s", error)
         finally:
             if self._is_unsaved and not is_retrying:
-                self._supervisor.start_soon(self._keep_trying_to_save)
+                self._supervisor.start_soon(self._retry_until_saved)
 
     async def save_new(self, grant: Grant) -> None:
-        """After a sign-in. Under the lock, a refresh of the old tokens cannot overwrite the new."""
+        """Save the grant from a sign-in. The lock stops a refresh of the old tokens from overwriting the new ones."""
         async with self._locked():
             await self._save(grant)
 
     @contextlib.asynccontextmanager
     async def _locked(self) -> AsyncIterator[None]:
-        async with self._between_tasks:
-            await self._between_processes.acquire()
+        """Lock out other tasks and processes. Other processes stay locked out afterwards while a grant is unsaved."""
+        async with self._task_lock:
+            await self._process_lock.acquire()
             try:
                 yield
             finally:
                 if not self._is_unsaved:
-                    self._between_processes.release()
+                    self._process_lock.release()
 
     async def _save(self, grant: Grant) -> None:
         await self.store.save(self.account, grant)
         self._is_unsaved = False
         self.adopt(grant)
 
-    async def _keep_trying_to_save(self) -> None:
+    async def _retry_until_saved(self) -> None:
+        """Retry saving until it succeeds, with one last try at exit."""
         backoff = Backoff(first=0.25, cap=2)
         try:
             while self._is_unsaved:

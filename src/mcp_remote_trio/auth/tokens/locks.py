@@ -1,4 +1,4 @@
-"""Locks between processes. The OS releases one when its holder dies."""
+"""File locks between processes. The OS releases a lock when its holder dies, so none is ever left stale."""
 
 import contextlib
 import hashlib
@@ -16,16 +16,19 @@ from ...errors import AuthError
 if TYPE_CHECKING:
     import filelock
 
+# The default timeout for acquiring a lock.
 PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.05
 
 
 def state_file(folder: Path, purpose: str, key: str, suffix: str) -> Path:
+    """Return the path `<purpose>-<hash of key><suffix>` in the folder. The key is hashed because it holds a URL."""
     digest = hashlib.sha256(key.encode()).hexdigest()[:16]
     return folder / f"{purpose}-{digest}{suffix}"
 
 
 def folder_error(folder: Path, error: OSError) -> AuthError:
+    """Return the error for a state folder that cannot be read or written, with advice."""
     advice = "Fix that, or set ARCADE_MCP_REMOTE_DIR."
     if sys.platform == "win32" and isinstance(error, PermissionError):
         advice = "Another program may have it open: close that and try again, or set ARCADE_MCP_REMOTE_DIR."
@@ -33,6 +36,8 @@ def folder_error(folder: Path, error: OSError) -> AuthError:
 
 
 class ProcessLock:
+    """An exclusive lock between processes, named by a purpose such as "refresh" and an optional account key."""
+
     def __init__(self, folder: Path, purpose: str, key: str = "") -> None:
         self._folder = folder
         self._purpose = purpose
@@ -40,7 +45,10 @@ class ProcessLock:
         self._held: filelock.BaseFileLock | None = None
 
     async def acquire(self, patience: float = PATIENCE_SECONDS) -> bool:
-        """Returns whether another holder made us wait. If we hold it already, nothing changes."""
+        """Acquire the lock, and return True if another holder made us wait. Raise after `patience` seconds.
+
+        If this object holds the lock already, nothing changes, and one `release` still frees it.
+        """
         await preload("filelock")
         had_to_wait = False
         with trio.move_on_after(patience):
@@ -60,6 +68,7 @@ class ProcessLock:
 
     @contextlib.asynccontextmanager
     async def held(self, patience: float = PATIENCE_SECONDS) -> AsyncIterator[bool]:
+        """Hold the lock for the block. The value is True if another holder made us wait."""
         had_to_wait = await self.acquire(patience)
         try:
             yield had_to_wait

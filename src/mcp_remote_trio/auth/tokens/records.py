@@ -1,4 +1,7 @@
-"""What a sign-in consists of. The field names are those of the stored format."""
+"""The records that make up a sign-in: account, OAuth client and tokens. No I/O.
+
+The field names are those of the stored format, so renaming a field breaks existing files.
+"""
 
 import time
 from typing import Self, TypeVar
@@ -14,21 +17,22 @@ Record = TypeVar("Record", bound=attrs.AttrsInstance)
 
 
 def record_from(kind: type[Record], fields: JsonObject) -> Record:
-    """Takes only the fields that this kind of record has. Raises TypeError if one is missing."""
+    """Build a record from stored JSON, ignoring unknown fields. Raise TypeError if a required field is missing."""
     return kind(**{name: fields[name] for name in attrs.fields_dict(kind) if name in fields})
 
 
 @attrs.frozen(kw_only=True)
 class Account:
-    """Whose tokens these are."""
+    """Identifies whose tokens these are. Each account has its own entry in the store."""
 
     gateway: str
     profile: str | None = None
-    # The client's id, where it acts for itself and not for a person.
+    # Set if the client acts for itself and not for a person. It holds the client's id, and any assertion file's path.
     machine: str | None = None
 
     @property
     def key(self) -> str:
+        """The account's key in the store and for its locks, such as "https://example.com/mcp profile=work"."""
         key = self.gateway
         if self.profile:
             key += f" profile={self.profile}"
@@ -39,7 +43,10 @@ class Account:
 
 @attrs.frozen(kw_only=True)
 class OAuthClient:
-    """Who we are to an authorization server, and what we ask of it. Tokens go to no other endpoints."""
+    """Our identity at an authorization server, and the resource and scopes that we ask it for.
+
+    The endpoints are stored with it, so that a refresh or a revocation sends tokens to no other endpoints.
+    """
 
     issuer: str
     token_endpoint: str
@@ -47,13 +54,14 @@ class OAuthClient:
     resource: str | None = None
     scopes: list[str] = attrs.field(factory=list)
     client_id: str
-    # Its `token_endpoint_auth_method`.
+    # The client's `token_endpoint_auth_method`.
     client_auth: str = "none"
-    # Whether it came from --client-id.
+    # Whether the client's id came from --client-id.
     preregistered: bool = False
     client_secret: str | None = attrs.field(default=None, repr=False)
 
-    # The rest came with format 2. What a registration of ours holds; no scopes means any.
+    # The remaining fields are absent from format 1. The first two are what we registered the client with. If
+    # `registered_scopes` is None, the registration allows any scope.
     redirect_uri: str | None = None
     registered_scopes: list[str] | None = None
     # For `private_key_jwt`. The key stays in its file.
@@ -66,15 +74,17 @@ class OAuthClient:
 
 @attrs.frozen(kw_only=True)
 class Tokens:
-    # Wall time, which other processes share and which goes on during sleep.
+    """An access token and a refresh token, with their lifetime and scopes."""
+
+    # These are wall times, because other processes share that clock and it runs on while the computer sleeps.
     obtained_at: float = 0
     expires_at: float | None = None
     access_token: str | None = attrs.field(default=None, repr=False)
     refresh_token: str | None = attrs.field(default=None, repr=False)
 
-    # The rest came with format 2. None: it was not recorded.
+    # The remaining fields are absent from format 1. None means that the value was not recorded.
     granted_scopes: list[str] | None = None
-    # It is known without opening the keychain.
+    # Stored apart from the token, so that it can be read without opening the keychain.
     has_refresh_token: bool | None = None
     is_dpop_bound: bool = False
 
@@ -84,7 +94,7 @@ class Tokens:
 
     @property
     def is_due(self) -> bool:
-        """In its last minute, or the second half of a shorter life."""
+        """Whether the token is due for renewal: in its last minute, or in the second half of a shorter life."""
         if self.expires_at is None:
             return False
         margin = min(_RENEW_EARLY_SECONDS, (self.expires_at - self.obtained_at) / 2)
@@ -92,10 +102,11 @@ class Tokens:
 
     @property
     def was_ended(self) -> bool:
+        """Whether the authorization server has ended the grant. See `ended`."""
         return self.expires_at == 0
 
     def ended(self) -> "Tokens":
-        """What is kept once the authorization server has ended the grant."""
+        """Return the record to store once the server has ended the grant: no tokens, and `expires_at` 0 as a marker."""
         return Tokens(obtained_at=self.obtained_at, expires_at=0)
 
 
@@ -115,17 +126,17 @@ class Grant:
 
     @property
     def scopes(self) -> list[str]:
-        """What was granted, as far as we know."""
+        """The scopes that the server granted, or the requested ones if it did not say."""
         return self.client.scopes if self.tokens.granted_scopes is None else self.tokens.granted_scopes
 
     def can_replace(self, refused_token: str | None) -> bool:
-        """Whether it has an access token that is worth trying in place of that one."""
+        """Return True if this grant has an unexpired access token other than `refused_token`."""
         return self.tokens.access_token not in (None, refused_token) and not self.tokens.is_expired
 
 
 @attrs.frozen(kw_only=True)
 class Invitation:
-    """Where a person must go to sign in."""
+    """The link at which a person signs in, with the code to type there for the device grant."""
 
     link: str
     callback_port: int | None = None

@@ -1,14 +1,14 @@
-"""`credentials.json`, and the keychain entries that it indexes.
+"""Stores sign-ins in `credentials.json`, with their secrets either in that file or in the OS keychain.
 
 Arcade's npm bridge uses the same file, so our data lives under one key and the rest is kept:
 
     {"mcp-remote-trio": {"version": 2, "sign_ins": {<account key>: <entry>}}}
 
-An entry has `account`, `sign_in` and, when the secret fields of `sign_in` are in the keychain,
-`keychain`: the name that they have there. Format 2 only adds fields to `sign_in`, so format 1 is
-read with their defaults.
+An entry has `account`, `sign_in` and `keychain`. If the secret fields of `sign_in` are in the keychain, `keychain` is
+the name that they have there. Format 2 only adds fields to `sign_in`, so format 1 is read with their defaults.
 
-Secrets in the OS keyring. Every call blocks, and any backend may raise anything.
+The functions `read`, `write` and `delete` wrap the keychain. They block, so `Store` calls them in a thread, and they
+catch every exception, because a `keyring` backend may raise anything.
 """
 
 import contextlib
@@ -30,11 +30,22 @@ from ...settings import Environment
 from .locks import ProcessLock, folder_error
 from .records import SECRET_FIELDS, Account, Grant
 
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = (1, FORMAT_VERSION)
+# After this long, the keychain is taken to be showing a prompt.
+KEYCHAIN_SECONDS = 5
+# Writes alternate between two keychain entries, whose names differ by this suffix.
+_TWIN_MARK = "+"
+NO_REFRESH_TOKEN = "the server gave no refresh token, so you will have to sign in again when this token expires"
+
+T = TypeVar("T")
 Secrets = dict[str, str | None]
 
 
 def read(entry: str) -> Secrets | None:
-    """None if there is no such entry, or if it is not one that we can use."""
+    """Return the secrets in a keychain entry, or None if the entry is missing or malformed."""
     import keyring  # Slow to import, and off by default on Linux and Windows.
 
     try:
@@ -53,7 +64,7 @@ def read(entry: str) -> Secrets | None:
 
 
 def write(entry: str, secrets: Secrets) -> bool:
-    """Say whether the keyring now holds them whole: some cut long values short without a word."""
+    """Write a keychain entry, and return True if it reads back whole. Some backends silently truncate long values."""
     import keyring
 
     with contextlib.suppress(Exception):
@@ -63,7 +74,7 @@ def write(entry: str, secrets: Secrets) -> bool:
 
 
 def delete(entry: str) -> bool:
-    """Say whether the entry is gone, which it is too if it was never there."""
+    """Delete a keychain entry. Return True if it is gone, or was never there."""
     import keyring
 
     with contextlib.suppress(Exception):
@@ -73,22 +84,12 @@ def delete(entry: str) -> bool:
     return False
 
 
-log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 2
-_READABLE_VERSIONS = (1, FORMAT_VERSION)
-# After this long, the keychain is taken to be showing a prompt.
-KEYCHAIN_SECONDS = 5
-# Each write goes to the other of two entries, whose names differ by this.
-_TWIN_MARK = "+"
-NO_REFRESH_TOKEN = "the server gave no refresh token, so you will have to sign in again when this token expires"
-T = TypeVar("T")
-
-
 @attrs.frozen
 class StoredSignIn:
+    """One entry of `credentials.json`."""
+
     account: Account
-    # Without its secrets, if they are in the keychain.
+    # The grant lacks its secret fields if they are in the keychain.
     grant: Grant
     keychain_name: str | None
 
@@ -98,7 +99,7 @@ class StoredSignIn:
 
     @property
     def has_refresh_token(self) -> bool | None:
-        """None for a keychain entry of format 1, which does not say."""
+        """Whether there is a refresh token. None for a keychain entry of format 1, which does not record that."""
         tokens = self.grant.tokens
         return tokens.has_refresh_token if self.keychain_name else tokens.refresh_token is not None
 
@@ -116,6 +117,8 @@ class StoredSignIn:
 
 @attrs.frozen
 class _Contents:
+    """The parsed `credentials.json`."""
+
     # The whole file, other programs' keys included.
     document: JsonObject
     entries: dict[str, StoredSignIn]
@@ -123,6 +126,8 @@ class _Contents:
 
 
 class Store:
+    """Reads and writes the sign-ins of all accounts. Every write holds the store's lock, and is atomic."""
+
     def __init__(self, env: Environment) -> None:
         self.folder = env.state_dir
         self.path = env.state_dir / "credentials.json"
@@ -130,17 +135,18 @@ class Store:
         self._keychain_users = 0
 
     async def entries(self) -> dict[str, StoredSignIn]:
-        """The file is replaced whole, so reading it needs no lock."""
+        """Return every entry by account key, without reading the keychain. Writes are atomic, so this takes no lock."""
         contents = await self._in_thread(self._read)
         return contents.entries
 
     async def load(self, account: Account) -> Grant | None:
+        """Return the account's grant with its secrets, or None if the account has no entry."""
         entry = (await self.entries()).get(account.key)
         if entry is None:
             return None
         if entry.keychain_name is None:
             return entry.grant
-        # A writer deletes the entry that it has replaced, so a reader must not come between.
+        # Take the lock, or a writer could delete the keychain entry between our reading its name and its secrets.
         return await self._locked(lambda: self._load_with_secrets(account), uses_keychain=True)
 
     async def save(self, account: Account, grant: Grant) -> None:
@@ -151,16 +157,19 @@ class Store:
 
     @property
     def is_using_keychain(self) -> bool:
+        """Whether an operation that needs the keychain is in progress."""
         return self._keychain_users > 0
 
     def place_of(self, entry: StoredSignIn) -> str:
+        """Say where the entry's tokens are kept, for a message to the user."""
         return "the OS keychain" if entry.keychain_name else str(self.path)
 
     def refresh_lock(self, account: Account) -> ProcessLock:
-        """Held by whoever is spending or replacing this account's tokens."""
+        """Return the lock that a process must hold to spend or replace this account's tokens."""
         return ProcessLock(self.folder, "refresh", account.key)
 
     async def _locked(self, work: Callable[[], T], uses_keychain: bool) -> T:
+        """Run blocking `work` in a thread, under the store's lock."""
         self._keychain_users += uses_keychain
         try:
             async with ProcessLock(self.folder, "store").held():
@@ -176,6 +185,7 @@ class Store:
             raise folder_error(self.folder, error) from error
 
     def _read(self) -> _Contents:
+        """Parse the file. A missing or corrupt file has no entries, and one in a newer format is an error."""
         document = None
         try:
             document = json.loads(retry_on_sharing_violation(self.path.read_bytes))
@@ -199,7 +209,7 @@ class Store:
         return Grant.from_json(entry.grant.to_json() | secrets)
 
     def _delete(self, account: Account) -> None:
-        """The keychain first: once the file has let go of an entry, nothing could remove it."""
+        """Delete the account's entry. Its secrets go first, because only the file records their keychain name."""
         entry = self._read().entries.get(account.key)
         if entry is not None and entry.keychain_name is not None:
             if not (delete(entry.keychain_name) and delete(_twin_of(entry.keychain_name))):
@@ -207,6 +217,10 @@ class Store:
         self._replace(account, None)
 
     def _replace(self, account: Account, grant: Grant | None) -> None:
+        """Rewrite the file with the account's new grant, or without its entry if `grant` is None.
+
+        A corrupt file is renamed and kept, not overwritten.
+        """
         contents = self._read()
         if not contents.is_readable:
             aside = self.path.with_name(f"{self.path.name}.unreadable-{time.time_ns()}")
@@ -224,12 +238,12 @@ class Store:
         ours = {"version": FORMAT_VERSION, "sign_ins": {key: entry.to_json() for key, entry in entries.items()}}
         write_atomically(self.path, json.dumps(contents.document | {NAME: ours}, indent=2).encode() + b"\n")
 
-        # Only now: until the file was written, it still pointed at the old entry.
+        # Delete the old keychain entry last: until the file was written, it still pointed at that entry.
         if old_name and grant is not None and not delete(old_name):
             log.warning("Could not remove %r from the OS keychain. Delete it there, under %s.", old_name, NAME)
 
     def _put_in_keychain(self, account: Account, grant: Grant, old_name: str | None) -> str | None:
-        """Returns the entry's name, or None if the secrets have to go into the file."""
+        """Write the grant's secrets to a new keychain entry. Return its name, or None if they must go in the file."""
         # The random part keeps two state folders out of each other's entries.
         first_name = f"{account.gateway.partition('?')[0]} {os.urandom(4).hex()}"
         # On macOS a write deletes and then adds, so a kill during a write in place would lose the tokens.
@@ -238,9 +252,10 @@ class Store:
         if write(name, {field: fields[field] for field in SECRET_FIELDS if fields[field] is not None}):
             return name
         log.warning("The OS keychain did not keep the tokens, so they are in %s.", self.path)
-        delete(name)  # It may hold them cut short.
+        delete(name)  # The entry may hold truncated secrets.
         return None
 
 
 def _twin_of(name: str) -> str:
+    """Return the other name of a pair of keychain entries: "a" gives "a+", and "a+" gives "a"."""
     return name.removesuffix(_TWIN_MARK) if name.endswith(_TWIN_MARK) else name + _TWIN_MARK
