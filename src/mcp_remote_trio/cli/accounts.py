@@ -1,4 +1,7 @@
-"""`login`, `logout` and `status`."""
+"""The `login`, `logout` and `status` commands, which create, delete and list stored sign-ins.
+
+No token is printed, and no URL's query, which may hold a key.
+"""
 
 import argparse
 import contextlib
@@ -33,6 +36,7 @@ _REVOKE_SECONDS = 5
 
 
 async def login(options: argparse.Namespace) -> int:
+    """Sign in to a gateway from the terminal, and say where the tokens are stored."""
     settings = read_settings(options)
     async with open_bridge(settings) as bridge:
         credentials = bridge.gateway.credentials
@@ -49,6 +53,10 @@ async def login(options: argparse.Namespace) -> int:
 
 
 async def logout(options: argparse.Namespace) -> int:
+    """Sign out of one gateway, or of every gateway if none is named.
+
+    If the named gateway has no stored sign-in, cancel any sign-in to it that is under way.
+    """
     env = read_environment(options)
     store = Store(env)
     entries = await _all_entries(store)
@@ -76,12 +84,13 @@ async def logout(options: argparse.Namespace) -> int:
 
 
 async def _sign_out(env: Environment, store: Store, entry: StoredSignIn, certificate: ClientCertificate | None) -> None:
+    """Try to revoke one sign-in's tokens, delete them, and cancel any sign-in under way for that account."""
     # Without the lock, a running bridge could refresh the tokens and save them again.
     async with store.refresh_lock(entry.account).held():
         was_revoked = await _revoke(env, store, entry, certificate)
-        with trio.move_on_after(KEYCHAIN_SECONDS if entry.keychain_name else math.inf) as patience:
+        with trio.move_on_after(KEYCHAIN_SECONDS if entry.keychain_name else math.inf) as timeout:
             await store.delete(entry)
-        if patience.cancelled_caught:
+        if timeout.cancelled_caught:
             raise KeychainPending().with_note("The tokens are still there, so run `logout` again then.")
         await Attempts(store.folder, entry.account).withdraw()
     how = "The server revoked the tokens." if was_revoked else "The tokens are deleted here, but were not revoked."
@@ -89,7 +98,10 @@ async def _sign_out(env: Environment, store: Store, entry: StoredSignIn, certifi
 
 
 async def _revoke(env: Environment, store: Store, entry: StoredSignIn, certificate: ClientCertificate | None) -> bool:
-    """Signing out must work offline too, so a failure is only reported."""
+    """Ask the authorization server to revoke the tokens, and return True if it did.
+
+    An error or a timeout returns False, since signing out must work offline too.
+    """
     gateway = Url.parse(entry.account.gateway)
     with trio.move_on_after(_REVOKE_SECONDS), contextlib.suppress(BridgeError):
         grant = await store.load(entry.account)
@@ -101,6 +113,7 @@ async def _revoke(env: Environment, store: Store, entry: StoredSignIn, certifica
 
 
 async def status(options: argparse.Namespace) -> int:
+    """List the stored sign-ins, with when each token expires and where it is stored."""
     store = Store(read_environment(options))
     entries = await _all_entries(store)
     if options.json:
@@ -121,6 +134,7 @@ async def _all_entries(store: Store) -> list[StoredSignIn]:
 
 
 def _summary(store: Store, entry: StoredSignIn) -> JsonObject:
+    """Return one sign-in as `status --json` prints it."""
     grant = entry.grant
     return {
         "gateway": without_query(entry.account.gateway),
@@ -146,6 +160,7 @@ def _describe_expiry(tokens: Tokens) -> str:
 
 
 def _local_expiry_time(tokens: Tokens) -> str | None:
+    """Return when the access token expires, in ISO 8601 and local time, or None if it has no expiry."""
     if not tokens.expires_at:
         return None
     expiry = datetime.datetime.fromtimestamp(tokens.expires_at, datetime.UTC)

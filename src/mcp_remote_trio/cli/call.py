@@ -1,6 +1,10 @@
-"""`call`: runs one tool. Stdout gets only the result, or the file with `--output -`, so that it can feed a pipe.
+"""The `call` command, which runs one tool from a terminal or a script.
 
-A tool's arguments from `key=value` words, typed by its schema.
+The tool's arguments are one JSON object, or `KEY=VALUE` words that are typed by the tool's input schema. `KEY=-`
+sends stdin as the file for that parameter.
+
+Stdout gets only the result, or the file with `--output -`, so that it can feed a pipe. Everything else goes to
+stderr.
 """
 
 import argparse
@@ -38,6 +42,7 @@ from .options import read_settings
 from .terminal import as_json_text, show, show_json, tell, whole_text, writing_to_stdout
 from .transfer_bar import TransferBar
 
+# The Python types that a parsed value may have, for each JSON Schema type.
 _JSON_TYPES: dict[str, tuple[type, ...]] = {
     "integer": (int,),
     "number": (int, float, ExactNumber),
@@ -45,6 +50,11 @@ _JSON_TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
+
+# Stands for stdout: as the value of `--output`, and as the path that the result then gives for the file.
+_STDOUT = Path("-")
+# A word such as `file_path=-` or `content=local-file:base64:-`.
+_FILE_ON_STDIN = regex(r"[^=]+=(local-file:[\w-]+:)?-")
 
 
 def parse_json_arguments(source: bytes) -> JsonObject:
@@ -58,6 +68,11 @@ def parse_json_arguments(source: bytes) -> JsonObject:
 
 
 def parse_pairs(pairs: list[str], schema: JsonObject) -> JsonObject:
+    """Turn `KEY=VALUE` words into a tool's arguments, typed by its input schema, or raise ConfigError.
+
+    `count=3` gives 3 for an integer parameter, and "3" for a string. A list's key may be repeated: `to=a to=b` gives
+    `["a", "b"]`.
+    """
     cursor = SchemaCursor.of(schema)
     arguments: JsonObject = {}
     for pair in pairs:
@@ -67,7 +82,7 @@ def parse_pairs(pairs: list[str], schema: JsonObject) -> JsonObject:
         if key not in cursor.properties and not is_open(cursor.forms) and cursor.properties:
             advice = did_you_mean(key, cursor.properties) or f" It takes: {', '.join(cursor.properties)}."
             raise ConfigError(f"The tool has no parameter {excerpt(key)!r}.{advice}")
-        value = _typed(key, text, cursor.at(key))
+        value = _parse_value(key, text, cursor.at(key))
         if isinstance(value, list):
             arguments[key] = [*as_list(arguments.get(key)), *value]
         elif key in arguments:
@@ -77,7 +92,12 @@ def parse_pairs(pairs: list[str], schema: JsonObject) -> JsonObject:
     return arguments
 
 
-def _typed(key: str, text: str, cursor: SchemaCursor) -> Json:
+def _parse_value(key: str, text: str, cursor: SchemaCursor) -> Json:
+    """Convert one VALUE to the type that its schema asks for.
+
+    Where a string is allowed, the text stays as it is. Otherwise it is parsed as JSON. With no type in the schema,
+    text that is not JSON is a string.
+    """
     types = cursor.types
     if "string" in types:
         return text
@@ -91,17 +111,12 @@ def _typed(key: str, text: str, cursor: SchemaCursor) -> Json:
         if has_right_type or value is None or not types:
             return value
     if "array" in types and not text.lstrip().startswith("["):  # One item; the key may be repeated.
-        return [_typed(key, text, cursor.item())]
+        return [_parse_value(key, text, cursor.item())]
     raise ConfigError(f"{key} takes {' or '.join(sorted(types))}, written as JSON, not {excerpt(text)!r}.")
 
 
-# As `--output`, and as the path that a result then names for the file.
-_STDOUT = Path("-")
-_FILE_ON_STDIN = regex(r"[^=]+=(local-file:[\w-]+:)?-")
-
-
 class _TerminalFolder(DownloadFolder):
-    """A download folder that notes how a result's files fared, and moves the first of them to `--output`."""
+    """A download folder that records a result's files and whether saving failed, and moves the first to `--output`."""
 
     def __init__(self, settings: Settings, output: Path | None) -> None:
         path = settings.env.download_dir if output is None or output is _STDOUT else output.parent
@@ -111,11 +126,14 @@ class _TerminalFolder(DownloadFolder):
         self.has_failed = False
 
     def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
-        """Reuse no earlier file if there is an output, since the file may yet be moved there."""
+        """Find an earlier download to reuse, but never with `--output`, which would move that earlier file away."""
         return None if self.output else super().find_twin(first_choice, size, head)
 
     async def settle(self, files: list[Saved], has_failed: bool) -> None:
-        """Move the first file to the output, if it is whole and the call went well. It may replace the user's file."""
+        """Record the result's files, and move the first to `--output` if it is complete and nothing failed.
+
+        The move may overwrite one of the user's files, so a partial file must never be moved.
+        """
         self.files = files
         self.has_failed = has_failed or (self.output is not None and any(file.is_part for file in files[:1]))
         if self.output is _STDOUT and files and not self.has_failed:
@@ -125,6 +143,7 @@ class _TerminalFolder(DownloadFolder):
 
 
 def _move_to_stdout(saved: Saved) -> None:
+    """Copy a saved file to stdout, and then delete it. If the write fails, the file is kept."""
     try:
         # A reader that has seen enough, as `head` does, is no failure of the call.
         with (
@@ -152,6 +171,7 @@ def _move(saved: Saved, output: Path) -> None:
 
 
 async def call(options: argparse.Namespace) -> int:
+    """Call one tool, and print or save its result. Return 1 if the tool reported an error or a file was not saved."""
     settings = read_settings(options)
     output = await trio.to_thread.run_sync(_checked_output, options.output, options.json) if options.output else None
     folder = _TerminalFolder(settings, output)
@@ -162,11 +182,11 @@ async def call(options: argparse.Namespace) -> int:
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
             settings = attrs.evolve(settings, allow_dirs=(*settings.allow_dirs, scratch))
         async with connect(settings, folder, is_stdin_a_file=bool(dashes)) as client:
-            tool = _find(options.tool, await client.tools(), settings)
+            tool = _find_tool(options.tool, await client.tools(), settings)
             words = options.arguments
-            # For any other parameter, a dash is just text.
-            takers = client.path_parameters(tool["name"]) if dashes else []
-            piped = [word for word in dashes if word.partition("=")[0] in takers or word.endswith(":-")]
+            # A dash means stdin only for a file parameter or in a `local-file:` marker. Elsewhere it is plain text.
+            file_parameters = client.path_parameters(tool["name"]) if dashes else []
+            piped = [word for word in dashes if word.partition("=")[0] in file_parameters or word.endswith(":-")]
             if len(piped) > 1:
                 raise ConfigError("Only one file can come from stdin. Give a path for the others.")
             if piped:
@@ -214,7 +234,10 @@ def _with_saved_files(result: JsonObject, files: list[Saved]) -> JsonObject:
 
 
 def _checked_output(typed: str, is_json_wanted: bool) -> Path:
-    """Check `--output` before the call, since the tool may not be one to run twice."""
+    """Validate `--output`, and return its real path or `_STDOUT`.
+
+    This is done before the call: if it failed afterwards, the user would have to run the tool a second time.
+    """
     if typed == "-":
         if is_json_wanted:
             raise ConfigError("--output - and --json both need stdout. Give one of them.")
@@ -229,12 +252,13 @@ def _checked_output(typed: str, is_json_wanted: bool) -> Path:
             raise ConfigError("--output needs an ordinary file, or - for stdout.")
     except OSError as error:
         raise ConfigError(f"--output cannot be used: {explain(error)}") from None
-    output = Path(os.path.realpath(path))  # A link stays one.
-    PartialFile(output.parent).discard()
+    output = Path(os.path.realpath(path))  # So that a symlink's target is replaced, and not the symlink.
+    PartialFile(output.parent).discard()  # Raises if the folder is not writable.
     return output
 
 
 async def _save_text(result: JsonObject, folder: _TerminalFolder) -> None:
+    """Write a result that has no file to `--output`: its text blocks, or else its JSON."""
     blocks = [as_object(block) for block in as_list(result.get("content")) if not isinstance(block, AddedBlock)]
     holders = [object_at(block, "resource") or block for block in blocks]
     texts = [whole_text(holder["text"]) for holder in holders if "text" in holder]
@@ -253,7 +277,10 @@ async def _save_text(result: JsonObject, folder: _TerminalFolder) -> None:
 
 
 async def _arguments_as_json(words: list[str]) -> JsonObject | None:
-    """None if they are KEY=VALUE pairs, which cannot be read without the tool's schema."""
+    """Return the arguments if they were given as one JSON object, in a word or on stdin (`-`).
+
+    Return None for `KEY=VALUE` words, which cannot be parsed until the tool's schema is known.
+    """
     if words == ["-"]:
         return parse_json_arguments(await _read_stdin())
     if len(words) == 1 and words[0].lstrip().startswith("{"):
@@ -269,7 +296,11 @@ async def _read_stdin() -> bytes:
     return b"".join(pieces)
 
 
-def _find(name: str, tools: list[JsonObject], settings: Settings) -> JsonObject:
+def _find_tool(name: str, tools: list[JsonObject], settings: Settings) -> JsonObject:
+    """Return the listed tool with that name, or raise ConfigError with a suggestion.
+
+    An exact match is preferred, but "gmail.sendemail" also finds `Gmail_SendEmail`.
+    """
     alike = [tool for tool in tools if canonical_name(tool["name"]) == canonical_name(name)]
     if not alike:
         advice = did_you_mean(name, (tool["name"] for tool in tools)) or f" `{NAME} tools` lists them."
@@ -280,18 +311,19 @@ def _find(name: str, tools: list[JsonObject], settings: Settings) -> JsonObject:
 
 
 async def _call(client: TerminalClient, tool: str, arguments: JsonObject, files: OpenFiles) -> JsonObject:
+    """Send the `tools/call` request with a progress bar, and return its result."""
     request = Request(CALL_TOOL, {"name": tool, "arguments": arguments, "_meta": {"progressToken": 1}}, files=files)
     with contextlib.closing(TransferBar()) as bar:
         client.on_progress, client.bridge.gateway.pool.meter = bar.on_progress, bar.on_body
         try:
             return as_object(await client.call(request, client))
-        except RpcError as error:  # Its data may hold a consent link.
+        except RpcError as error:  # The error's `data` is shown too, since it may hold a consent link.
             data = f"\n{whole_text(dumps(error.error['data']))}" if "data" in error.error else ""
             raise BridgeError(f"The gateway refused the call: {error}{data}") from None
 
 
 def _show_result(result: JsonObject, write: Callable[[str], None]) -> None:
-    """Write the tool's own answer. What the bridge has added to it goes to stderr."""
+    """Print the tool's own content with `write`. Blocks that the bridge added go to stderr."""
     blocks = [as_object(block) for block in as_list(result.get("content"))]
     if "structuredContent" in result and all(isinstance(block, AddedBlock) for block in blocks):
         write(as_json_text(result["structuredContent"]))

@@ -1,4 +1,11 @@
-"""The lines of a `doctor` report."""
+"""Builds and prints the lines of a `doctor` report.
+
+A line is a JSON object, since `doctor --json` prints it and `install/checking.py` reads it back:
+
+    {"check": "tls", "status": "ok", "detail": "certificate trusted"}
+
+The status is "ok", "warn", "skip" or "fail". Only "fail" makes a report unhealthy.
+"""
 
 from collections.abc import Iterable
 
@@ -16,7 +23,11 @@ def check_line(check: str, status: str, detail: str) -> JsonObject:
 
 
 def with_tool_limits(line: JsonObject, apps: Iterable[ClientApp], is_known: bool) -> JsonObject:
-    """Return a line that counts tools, with the limits that they pass. It fails if the client `is_known`."""
+    """Return the line, with a note added if its `count` of tools is over the limit of any of these clients.
+
+    That is a failure if the user `is_known` to use these clients, and otherwise a warning. A note that the line has
+    already is replaced.
+    """
     count = line.get("count", 0)
     limits = [f"{app.title} takes {app.max_tools:,}" for app in apps if app.max_tools and count > app.max_tools]
     if not limits:

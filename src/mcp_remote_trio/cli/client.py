@@ -1,4 +1,4 @@
-"""The MCP client that the terminal commands are, on the same stack that serving uses."""
+"""The MCP client that `call`, `tools` and `doctor` use. It drives the same stack of layers that `serve` does."""
 
 import contextlib
 import sys
@@ -28,11 +28,18 @@ from .person import TerminalPerson
 
 
 class TerminalClient:
+    """An in-process MCP client on top of a `Bridge`.
+
+    It is also the `Caller` of its own requests: it answers the gateway's pings, refuses any other question, and
+    passes progress to `on_progress`.
+    """
+
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self.on_progress: Callable[[Notification], None] | None = None
 
     async def initialize(self) -> JsonObject:
+        """Do the MCP handshake, and return the result of `initialize`."""
         identity = {"name": NAME, "version": __version__}
         params = {"protocolVersion": LATEST_HANDSHAKE, "capabilities": {}, "clientInfo": identity}
         server = as_object(await self.call(Request(INITIALIZE, params), self))
@@ -40,11 +47,15 @@ class TerminalClient:
         return server
 
     async def tools(self) -> list[JsonObject]:
+        """Return the tools from every page of the listing, except any that has no name."""
         tools = await list_tools(self.call, Request(LIST_TOOLS), self)
         return [tool for tool in tools if isinstance(as_object(tool).get("name"), str)]
 
     def path_parameters(self, tool: str) -> list[str]:
-        """Those of a listed tool that take a local file. Raises if one of the user's rules does not fit it."""
+        """Return the names of a listed tool's top-level parameters that take a local file.
+
+        Raise ConfigError if a rule in the user's rules file does not fit the tool's schema.
+        """
         parameters = self.bridge.files.file_parameters_of(tool)
         if parameters is None:
             return []
@@ -53,7 +64,7 @@ class TerminalClient:
         return parameters.top_level_names()
 
     def hidden_tools_notice(self) -> str:
-        """Return sentences that say so if the gateway keeps its tools behind a dispatcher, and else nothing."""
+        """Return a notice that the gateway keeps more tools behind a dispatcher, or "" if it lists no dispatcher."""
         dispatchers = self.bridge.dispatchers
         names = list(dispatchers.listed())
         if not names:
@@ -83,7 +94,10 @@ class TerminalClient:
 async def connect(
     settings: Settings, folder: DownloadFolder | None = None, is_stdin_a_file: bool = False
 ) -> AsyncIterator[TerminalClient]:
-    """Open a session with the gateway. A sign-in starts if one is needed and a person is there to do it."""
+    """Open a session with the gateway. If a sign-in is needed, it starts only when stderr is a terminal.
+
+    With `is_stdin_a_file`, stdin carries a file to upload, so the sign-in must not read a pasted address from it.
+    """
     person = TerminalPerson(settings, reads_stdin=not is_stdin_a_file) if sys.stderr.isatty() else None
     async with open_bridge(settings, person, folder) as bridge:
         client = TerminalClient(bridge)

@@ -1,8 +1,7 @@
-"""`demo`: the main job, against a built-in gateway.
+"""The `demo` command, which uploads a file and downloads it again, with no account and no network.
 
-A gateway with an upload tool, and download tools shaped like Google Drive's. Files live in memory.
-
-Drives the real bridge as a child process, one request at a time, as an MCP client would.
+It serves a small gateway on loopback (`DemoGateway`), starts the real bridge as a child process, and drives the
+bridge as an MCP client would (`DemoClient`). It prints how many bytes the model saw and how many the bridge moved.
 """
 
 import argparse
@@ -40,8 +39,23 @@ _PARAMETERS = {
     DOWNLOAD: {"file_path_or_id": "The file's name."},
 }
 
+# How long to wait for the child bridge to exit once it has been terminated.
+_EXIT_SECONDS = 5
+SAMPLE_BYTES = 12 * MIB
+# The child bridge keeps the user's size limits. It gets no credentials, and the features being shown are forced on.
+_OVERRIDES = {
+    "ARCADE_API_KEY": "",
+    "ARCADE_TOKEN": "",
+    "ARCADE_USER_ID": "",
+    "MCP_REMOTE_LOG_LEVEL": "error",
+    "ARCADE_DOWNLOAD_MATERIALIZE": "on",
+    "ARCADE_DOWNLOAD_CHUNKED": "on",
+}
+
 
 class DemoGateway:
+    """An MCP server with an upload tool, and download tools shaped like Google Drive's. Its files live in memory."""
+
     def __init__(self) -> None:
         self.bytes_moved = 0
         self.chunks_served = 0
@@ -57,7 +71,7 @@ class DemoGateway:
         return Reply(200, {"Content-Type": "application/json"}, body)
 
     def _response_body(self, request_body: bytes) -> bytes:
-        """Empty for a notification."""
+        """Return the JSON-RPC response to a message, or no bytes if the message is a notification."""
         message = json.loads(request_body)
         method = message["method"]
         if "id" not in message:
@@ -78,7 +92,7 @@ class DemoGateway:
             tools = {UPLOAD: self._upload, DOWNLOAD: self._download, CHUNK: self._chunk}
             run_tool = tools[params["name"]]
             payload = run_tool(params["arguments"])
-            # Twice, as Arcade sends it.
+            # Arcade sends each payload twice: as text, and as structured content.
             return {"content": [text_block(json.dumps(payload))], "structuredContent": payload}
         return {}
 
@@ -110,17 +124,17 @@ def _tool(name: str, parameters: dict[str, str]) -> JsonObject:
     return {"name": name, "inputSchema": {"type": "object", "properties": properties, "required": list(parameters)}}
 
 
-_EXIT_SECONDS = 5
-
-
 class DemoClient:
+    """A minimal MCP client on a child process's stdin and stdout. It sends one request at a time."""
+
     def __init__(self, process: trio.Process) -> None:
         assert process.stdin and process.stdout
         self._stream = trio.StapledStream(process.stdin, process.stdout)
-        # In both directions: what a model's context would have had to hold.
+        # The bytes sent and received, which is what a model's context would have had to hold.
         self.bytes_seen = 0
 
     async def request(self, method: str, params: JsonObject) -> Json:
+        """Send a request and return its result. Raise BridgeError for a JSON-RPC error or a tool's error."""
         request = Request(method, params).to_json(1)
         sent = json.dumps(request).encode() + b"\n"
         await self._stream.send_all(sent)
@@ -147,6 +161,7 @@ class DemoClient:
 
 @contextlib.asynccontextmanager
 async def start_bridge(arguments: list[str], environ: dict[str, str]) -> AsyncIterator[DemoClient]:
+    """Run the bridge as a child process, yield a client for it, and terminate it on exit."""
     command = [sys.executable, "-m", "mcp_remote_trio", *arguments]
     process = await trio.lowlevel.open_process(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environ)
     try:
@@ -157,19 +172,8 @@ async def start_bridge(arguments: list[str], environ: dict[str, str]) -> AsyncIt
             await process.wait()
 
 
-SAMPLE_BYTES = 12 * MIB
-# The user's limits apply, but not their credentials, nor a switch that would leave nothing to show.
-_OVERRIDES = {
-    "ARCADE_API_KEY": "",
-    "ARCADE_TOKEN": "",
-    "ARCADE_USER_ID": "",
-    "MCP_REMOTE_LOG_LEVEL": "error",
-    "ARCADE_DOWNLOAD_MATERIALIZE": "on",
-    "ARCADE_DOWNLOAD_CHUNKED": "on",
-}
-
-
 async def demo(options: argparse.Namespace) -> int:
+    """Send the user's file, or a random sample, through the bridge and back."""
     env = read_environment(options)
     chosen_folder = dict(options.options).get("--download-dir")
     download_dir = absolute_path(chosen_folder) if chosen_folder else env.download_dir
@@ -195,6 +199,7 @@ async def demo(options: argparse.Namespace) -> int:
 
 
 async def _introduce_upload_tool(client: DemoClient) -> None:
+    """Open the session, and show how the bridge has rewritten the upload tool's parameters."""
     identity = {"name": "demo", "version": "1"}
     await client.request(INITIALIZE, {"protocolVersion": LATEST_HANDSHAKE, "capabilities": {}, "clientInfo": identity})
     listing = await client.request(LIST_TOOLS, {})
@@ -204,6 +209,7 @@ async def _introduce_upload_tool(client: DemoClient) -> None:
 
 
 async def _round_trip(client: DemoClient, gateway: DemoGateway, source: Path) -> Path:
+    """Upload the file, download it, verify its SHA-256, and return the path of the downloaded copy."""
     uploaded = await _call(client, gateway, UPLOAD, {"file_content_path": str(source)})
     if not uploaded["size"]:
         raise BridgeError(f"{source} is empty, so there is nothing to get back. Try another file.")
@@ -218,6 +224,7 @@ async def _round_trip(client: DemoClient, gateway: DemoGateway, source: Path) ->
 
 
 async def _call(client: DemoClient, gateway: DemoGateway, tool: str, arguments: JsonObject) -> Json:
+    """Call a tool, print the exchange with its sizes and time, and return the structured content."""
     client.bytes_seen = 0
     gateway.bytes_moved = 0
     show(f"\nmodel  > {tool} {json.dumps(arguments, ensure_ascii=False)}")

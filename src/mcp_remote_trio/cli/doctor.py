@@ -1,4 +1,8 @@
-"""`doctor`: each step from here to the gateway, with the cause and the fix of the first that fails."""
+"""The `doctor` command, which checks each step from here to the gateway, and gives the cause and fix of a failure.
+
+It then checks the download folder and the upload tunnel. It never starts a sign-in. With no gateway, it checks every
+installed entry instead: see `install/checking.py`.
+"""
 
 import argparse
 import os
@@ -36,18 +40,22 @@ from .terminal import show_json, tell
 T = TypeVar("T")
 
 STEP_SECONDS = 30
+# In order. Each depends on those before it.
 _GATEWAY_CHECKS = ("settings", "proxy", "connection", "tls", "sign-in", "protocol", "tools")
-_NAMED_TOOLS = 8
+_MAX_TOOLS_NAMED = 8
 
 
 @attrs.define
 class _Report:
+    """The results so far, by the name of their check. Unless `quiet` is set, each is printed as it is added."""
+
     quiet: bool
-    # The clients of the entry that is checked, if it was named.
+    # With `doctor @NAME`, the clients that have that entry. Otherwise empty.
     apps: list[ClientApp]
     lines: dict[str, JsonObject] = attrs.field(factory=dict)
 
     def add(self, check: str, status: str, detail: str, **more: object) -> None:
+        """Record one check's result. Any earlier gateway check that has no result is first recorded as skipped."""
         for earlier in _GATEWAY_CHECKS[: _GATEWAY_CHECKS.index(check) if check in _GATEWAY_CHECKS else None]:
             if earlier not in self.lines:
                 self.add(earlier, "skip", "not reached")
@@ -57,19 +65,21 @@ class _Report:
             show_check(self.lines[check])
 
     async def run(self, check: str, step: Callable[[], Awaitable[str]]) -> None:
+        """Run a step with a timeout, and record the text that it returns as "ok", or its error as "fail"."""
         try:
-            self.add(check, "ok", await _in_time(step))
+            self.add(check, "ok", await _with_timeout(step))
         except BridgeError as error:
             self.add(check, "fail", str(error))
 
 
-async def _in_time(step: Callable[[], Awaitable[T]]) -> T:
+async def _with_timeout(step: Callable[[], Awaitable[T]]) -> T:
     with trio.move_on_after(STEP_SECONDS):
         return await step()
     raise BridgeError(f"No answer in {STEP_SECONDS} s. Check the URL and that the server is healthy.")
 
 
 async def doctor(options: argparse.Namespace) -> int:
+    """Check one gateway, or every installed entry. Return 1 if any check fails."""
     if options.gateway is None:
         if options.options:
             raise ConfigError("Those options need a GATEWAY. With none, each entry is checked with its own.")
@@ -99,6 +109,7 @@ async def doctor(options: argparse.Namespace) -> int:
 
 
 async def _check_route(report: _Report, bridge: Bridge, url: Url) -> bool:
+    """Record the proxy, connection and TLS checks from one trial connection. Return True if it succeeded."""
     dialer = bridge.gateway.pool.dialer
     failure = None
     try:
@@ -122,12 +133,15 @@ async def _check_route(report: _Report, bridge: Bridge, url: Url) -> bool:
 
 
 async def _check_gateway(report: _Report, bridge: Bridge, settings: Settings) -> None:
-    """Whether the sign-in works is known only once the tools are listed: some gateways let anyone open a session."""
+    """Open a session and list the tools, then record the sign-in, protocol and tools checks.
+
+    The sign-in cannot be judged until the tools are listed, since some gateways let anyone open a session.
+    """
     client = TerminalClient(bridge)
     server, listed = None, []
     try:
-        server = await _in_time(client.initialize)
-        listed = await _in_time(client.tools)
+        server = await _with_timeout(client.initialize)
+        listed = await _with_timeout(client.tools)
         tools = _describe_tools(client, listed, settings)
         status = "ok"
     except AuthError as error:
@@ -167,18 +181,20 @@ def _describe_protocol(bridge: Bridge, server: JsonObject) -> str:
 
 
 def _describe_tools(client: TerminalClient, tools: list[JsonObject], settings: Settings) -> str:
+    """Summarize the tools and which of them take a file. Raise if the user's filters leave none, or a rule is wrong."""
     names = [tool["name"] for tool in tools if tool["name"] != READ_FILE_TOOL]
     if not names and settings.filters_tools:
         raise BridgeError("No tool is left. Check --only-tool, --ignore-tool and --read-only.")
-    takers = [excerpt(name) for name in names if client.path_parameters(name)]
-    summary = f"{len(names)} listed; {len(takers)} with a file parameter"
-    if len(takers) > _NAMED_TOOLS:
-        takers[_NAMED_TOOLS:] = ["..."]
-    summary += f": {', '.join(takers)}" if takers else ""
+    with_files = [excerpt(name) for name in names if client.path_parameters(name)]
+    summary = f"{len(names)} listed; {len(with_files)} with a file parameter"
+    if len(with_files) > _MAX_TOOLS_NAMED:
+        with_files[_MAX_TOOLS_NAMED:] = ["..."]
+    summary += f": {', '.join(with_files)}" if with_files else ""
     return f"{summary}. {notice}" if (notice := client.hidden_tools_notice()) else summary
 
 
 def _check_folder(settings: Settings) -> str:
+    """Check that the download folder is writable, by writing a temporary file there. It blocks."""
     partial = PartialFile(settings.env.download_dir)
     try:
         partial.write(0, [b"test"])

@@ -1,4 +1,4 @@
-"""`history`: what was sent, saved and refused."""
+"""The `history` command, which lists the files that were sent, saved or refused. `files/history.py` records them."""
 
 import argparse
 import datetime
@@ -25,6 +25,7 @@ async def history(options: argparse.Namespace) -> int:
 
 
 def _line_for(entry: HistoryEntry) -> str:
+    """Format one entry, safe to print. An entry with a reason is red, with the reason on a second line."""
     local_time = datetime.datetime.fromisoformat(entry.time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
     size = "" if entry.size is None else f" ({human_size(entry.size)})"
     direction = "from" if entry.event == "saved" else "to"

@@ -28,6 +28,7 @@ _INTERRUPTED = 130
 
 
 def run_command_line() -> NoReturn:
+    """Parse `sys.argv`, run the command, and exit. A BridgeError is printed as a message, with no traceback."""
     # A character that the console's encoding lacks must not end the command.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
@@ -48,7 +49,8 @@ def run_command_line() -> NoReturn:
 
 
 async def _run(options: argparse.Namespace) -> int:
-    # This stands if a signal cancels the command. For `serve`, that is an ordinary way to end.
+    """Run the command until it ends or a stop signal cancels it, and return the exit status."""
+    # The status to return if a signal cancels the command. For `serve`, a signal is an ordinary way to end.
     status = 0 if options.command == "serve" else _INTERRUPTED
     with trio.open_signal_receiver(*_STOP_SIGNALS) as signals:
         async with open_nursery(cancel_at_exit=True) as nursery:
@@ -64,6 +66,10 @@ async def _run(options: argparse.Namespace) -> int:
 
 
 async def _run_command(options: argparse.Namespace) -> int:
+    """Import the command's module and run it, after replacing `@NAME` with that entry's gateway and options.
+
+    If the command fails on a slug that is also an entry's name, the error suggests `@NAME`.
+    """
     module_name, _, function_name = COMMANDS[options.command].function.rpartition(".")
     module = importlib.import_module(f".{module_name}", __package__)
     command: Callable[[argparse.Namespace], Awaitable[int]] = getattr(module, function_name)

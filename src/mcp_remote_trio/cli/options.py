@@ -1,6 +1,7 @@
-"""A gateway and its options as they were written, on the command line or in an entry, and the settings they make.
+"""Holds a gateway and its options as they were written, and turns them into `Settings`.
 
-The text stays as it was typed until `read_settings`, so that `install` can write it out again unchanged.
+They come from the command line, or from an entry in a client's config. The text stays as it was typed until
+`settings_from`, so that `install` can write it out again unchanged.
 """
 
 import argparse
@@ -27,7 +28,7 @@ from .terminal import without_query
 LOGIN_FLAGS = word_set("--allow-http --header-file --tls-cert --tls-key --profile") | {
     flag for flag, (_, option) in OPTIONS.items() if option.heading == SIGN_IN
 }
-# Their values may be secrets. The variables in them are filled in when they are used.
+# The values of these options may be secrets. Variables in them are filled in when they are used, and not here.
 HEADER_FLAGS = word_set("--header --header-command")
 _OPPOSITES = {"--resource": "--no-resource", "--no-resource": "--resource"}
 _NEEDED_BY_GRANT = {
@@ -45,7 +46,7 @@ def is_only_a_variable(value: str) -> bool:
 
 
 def may_hold_a_secret(header: str) -> bool:
-    """Return True if the header's value is spelled out. We cannot tell which of such values are secret."""
+    """Return True if a "Name: value" header has a literal value, since any literal value may be a secret."""
     return not is_only_a_variable(header.partition(":")[2])
 
 
@@ -55,18 +56,24 @@ def option_of(flag: str) -> Option:
 
 @attrs.frozen
 class WrittenOptions:
+    """A GATEWAY argument and its options, as unparsed text with no variable filled in."""
+
     gateway: str
     # Each flag with its value, in the order of writing. A switch has the value None.
     options: tuple[tuple[str, str | None], ...] = ()
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> Self:
-        """Return those of this run's command line."""
+        """Return the gateway and options of this run's command line."""
         return cls((arguments.gateway or "").strip(), arguments.options)
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> Self:
-        """Read an entry's arguments, which may be wrong or another bridge's. What is not ours is left out."""
+        """Pick the gateway and this bridge's options out of an entry's arguments, and drop all other words.
+
+        It never raises, since the arguments may be wrong or be another bridge's. The gateway is the first URL that is
+        not the value of a known option, or else the first plain word.
+        """
         gateways: list[str] = []
         # A word that follows an unknown option may be that option's value.
         doubtful: list[str] = []
@@ -86,28 +93,33 @@ class WrittenOptions:
 
     @property
     def words(self) -> list[str]:
-        """The words to put after a command's name."""
+        """The gateway and the options as command-line arguments."""
         return [self.gateway, *(word for flag, value in self.options for word in _words_of(flag, value))]
 
     @property
     def shown(self) -> list[list[str]]:
-        """The words of the gateway and then of each option, with nothing that may be a secret."""
+        """The arguments for display, with possible secrets masked: a list for the gateway, then one for each option."""
         return [[without_query(self.gateway)], *(_words_of(flag, _masked(flag, value)) for flag, value in self.options)]
 
     def values_of(self, flag: str) -> list[str]:
         return [value or "" for other, value in self.options if other == flag]
 
     def updated_by(self, newer: "WrittenOptions") -> "WrittenOptions":
-        """Add newer options to these. One that may be repeated adds up, and any other replaces its namesake."""
-        merged = {_identity(*option): option for option in (*self.options, *newer.options)}
+        """Merge newer options into these, and take the newer gateway.
+
+        The values of a repeatable option accumulate, and any other option replaces its earlier value. `--resource`
+        and `--no-resource` replace each other.
+        """
+        merged = {_merge_key(*option): option for option in (*self.options, *newer.options)}
         ruled_out = {_OPPOSITES.get(flag) for flag, _ in newer.options}
         return WrittenOptions(newer.gateway, tuple(option for option in merged.values() if option[0] not in ruled_out))
 
     def keeping(self, is_kept: Callable[[str, str | None], bool]) -> Self:
+        """Return a copy with only the options for which `is_kept(flag, value)` is true."""
         return attrs.evolve(self, options=tuple(option for option in self.options if is_kept(*option)))
 
     def with_paths(self, respell: Callable[[str], object]) -> Self:
-        """Respell each path. One that holds a client's variable stays as it is."""
+        """Return a copy with `respell` applied to each path option. A path that holds a variable stays as it is."""
         options = tuple(
             (flag, str(respell(value)) if value and option_of(flag).is_path and not has_variable(value) else value)
             for flag, value in self.options
@@ -118,12 +130,15 @@ class WrittenOptions:
 def _words_of(flag: str, value: str | None) -> list[str]:
     if value is None:
         return [flag]
-    # As a word of its own, argparse would take such a value for another option.
+    # As a separate argument, a value that starts with "-" would look like another option to argparse.
     return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
 
 
-def _identity(flag: str, value: str | None) -> tuple[str, str | None]:
-    """Return what two options share if the later one replaces the earlier."""
+def _merge_key(flag: str, value: str | None) -> tuple[str, str | None]:
+    """Return a key that is equal for two options if the later one replaces the earlier.
+
+    A `--header` replaces a header of the same name, and an `--authorize-param` a parameter of the same name.
+    """
     if flag == "--header":
         return flag, (value or "").partition(":")[0].strip().lower()
     if flag == "--authorize-param":
@@ -132,13 +147,17 @@ def _identity(flag: str, value: str | None) -> tuple[str, str | None]:
 
 
 def _masked(flag: str, value: str | None) -> str | None:
+    """Return an option's value with any possible secret replaced by "..."."""
     if flag == "--header" and value and may_hold_a_secret(value):
         return f"{value.partition(':')[0]}: ..." if ":" in value else "..."
     return "..." if flag == "--header-command" else value
 
 
 def read_environment(arguments: argparse.Namespace) -> Environment:
-    """Read the environment's settings for a command, and start logging."""
+    """Read the environment's settings for a command, and start logging.
+
+    Every command but `serve` logs only warnings by default, and resolves a relative download folder at once.
+    """
     env = Environment.read(os.environ, _workspace_for(arguments))
     is_routine_noise = arguments.command != "serve" and env.log_level == logging.INFO
     start_logging(logging.WARNING if is_routine_noise else env.log_level)
@@ -178,7 +197,10 @@ def settings_from(
 
 
 def read_values(written: WrittenOptions, environ: Mapping[str, str], workspace: Path | None) -> dict[str, Any]:
-    """Return each option's value under the name of its field in `Settings`. An empty value counts as not given."""
+    """Parse and validate the options, and return each value under the name of its field in `Settings`.
+
+    Variables are filled in first. An empty value counts as not given.
+    """
     values: dict[str, Any] = {}
     for flag, text in written.options:
         name, option = OPTIONS[flag]
@@ -198,6 +220,7 @@ def read_values(written: WrittenOptions, environ: Mapping[str, str], workspace: 
 
 
 def _check_combination(flags: set[str], grant: str) -> None:
+    """Raise ConfigError if two options conflict, or if an option or the grant needs another that is missing."""
     needed = _NEEDED_BY_GRANT.get(grant, ())
     if missing := [flag for flag in needed if flag not in flags]:
         raise ConfigError(f"--grant {grant} needs {' and '.join(missing)}.")
@@ -211,10 +234,14 @@ def _check_combination(flags: set[str], grant: str) -> None:
 
 
 def _login_command(written: WrittenOptions, environ: Mapping[str, str]) -> str:
-    """Return the command that signs in for these options. It spells out the entry's variables that matter too."""
+    """Return the `login` command line that signs in for these options.
+
+    It also sets the environment variables that choose the gateway and the token folder, since the user's terminal may
+    not have those of the client's entry.
+    """
     gateway, *options = written.keeping(lambda flag, _: flag in LOGIN_FLAGS).with_paths(absolute_path).words
     address, has_query, _ = gateway.partition("?")
     variables = ["ARCADE_MCP_REMOTE_DIR"] if "://" in address else ["ARCADE_ENGINE_URL", "ARCADE_MCP_REMOTE_DIR"]
     in_force = {name: value for name in variables if (value := environ.get(name, "").strip())}
-    # A query may hold a key.
+    # The query is left out, since it may hold a key.
     return command_line([NAME, "login", f"{address}?..." if has_query else gateway, *options], in_force)

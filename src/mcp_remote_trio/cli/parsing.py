@@ -1,4 +1,4 @@
-"""The command line's grammar and its help. When a command line is wrong, the error says what was meant.
+"""Parses the command line, and builds its help. An error suggests what was probably meant.
 
 No error quotes a word that may be a key, such as a part of a header or a URL's query.
 """
@@ -16,6 +16,8 @@ from ..settings import COMMON, OPTIONS, absolute_path
 
 
 class Command(NamedTuple):
+    """One row of `COMMANDS`: the function that runs a command, and the command's help."""
+
     # The module and the function that run it. Only that module is imported, which keeps the start of `serve` quick.
     function: str
     summary: str
@@ -42,7 +44,7 @@ COMMANDS = {
 TAKES_AN_ENTRY = ("call", "tools", "login", "logout", "doctor")
 CLIENTS = ("claude-desktop", "claude-code", "cursor", "vscode", "windsurf", "codex", "gemini", "opencode")
 _GATEWAY_HELP = "the URL of a remote MCP server, or an Arcade gateway's slug (the last part of its URL)"
-# What other programs call our commands.
+# What other programs call our commands. These are only suggested in an error, and are not aliases.
 _OTHER_NAMES = {
     "add": "install",
     "remove": "uninstall",
@@ -61,7 +63,10 @@ _SPLIT_HEADER = "a --header seems to be split at its spaces; give 'Name: value' 
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
-    """Return the parsed arguments, or exit. Their `options` are the connection's options, as they were typed."""
+    """Return the parsed arguments, or print the help or an error and exit. The default command is `serve`.
+
+    The namespace's `options` holds each option from `settings.OPTIONS` as a (flag, text) pair, not yet validated.
+    """
     if not argv or argv[0] in ("-h", "--help", "--version"):
         _overview().parse_args(argv or ["--help"])  # Prints and exits.
     command, *words = argv if argv[0] in COMMANDS else ["serve", *argv]
@@ -76,17 +81,22 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
 
 
 class _Parser(argparse.ArgumentParser):
+    """An ArgumentParser whose errors never show a URL's query."""
+
     def error(self, message: str) -> NoReturn:
-        """Exit with argparse's message, less any URL's query that it quotes."""
+        """Exit with argparse's message, with any query in it replaced by "?..."."""
         super().error(re.sub(r"\?\S+", "?...", message))
 
 
 class _KeepAsTyped(argparse.Action):
+    """Appends (flag, text) to the namespace's `options`, which keeps the options' order and spelling."""
+
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
         namespace.options += ((option_string, None if self.nargs == 0 else values),)
 
 
 def _overview() -> argparse.ArgumentParser:
+    """Return the parser that prints the top-level help, the version, and errors about the command's name."""
     commands = "\n".join(f"  {name:11}{command.summary}" for name, command in COMMANDS.items())
     examples = "\n".join(f"  {NAME} {name} {command.example}" for name, command in COMMANDS.items())
     parser = argparse.ArgumentParser(
@@ -148,6 +158,7 @@ def _add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
 
 
 def _add_options(parser: argparse.ArgumentParser, flags: Iterable[str]) -> None:
+    """Add these flags from `settings.OPTIONS` to the parser, grouped under their headings."""
     groups = {COMMON: parser.add_argument_group(COMMON)}
     for flag in flags:
         option = OPTIONS[flag][1]
@@ -164,7 +175,11 @@ def _add_options(parser: argparse.ArgumentParser, flags: Iterable[str]) -> None:
 
 
 def _check_is_no_mistyped_command(slug: str, has_extra_words: bool) -> None:
-    """A client may well have a gateway called "tool". But nobody serves one to a terminal."""
+    """Exit with a suggestion if a first word, such as "instal", is a mistyped command and not a gateway's slug.
+
+    A gateway may really be called "tool". So the word is doubted only if extra words follow it, or if stdin is a
+    terminal, which it never is under an MCP client.
+    """
     is_typed = bool(sys.stdin and sys.stdin.isatty())
     if not (has_extra_words or is_typed):
         return
@@ -180,6 +195,7 @@ def _closest(word: str, known: Iterable[str]) -> str | None:
 
 
 def _refuse_extra_words(parser: argparse.ArgumentParser, options: argparse.Namespace, extra: list[str]) -> NoReturn:
+    """Exit with the likeliest cause of leftover arguments: a split header, an unknown option or a wrong command."""
     names = [word.partition("=")[0] for word in extra]
     has_headers = "--header" in dict(options.options)
     if has_headers and not _OPTION_NAME.fullmatch(names[0]):
@@ -194,7 +210,10 @@ def _refuse_extra_words(parser: argparse.ArgumentParser, options: argparse.Names
 
 
 def _check_headers_are_whole(parser: argparse.ArgumentParser, words: list[str]) -> None:
-    """Before argparse, which would take the rest of a split header for a gateway or a client, and quote it."""
+    """Exit if a `--header` seems to have been split at its spaces, as in `--header Authorization: Bearer abc`.
+
+    This runs before argparse, which would take the rest of the header for a gateway or a client, and quote it.
+    """
     headers = [word for previous, word in itertools.pairwise(words) if previous == "--header"]
     headers += [word.removeprefix("--header=") for word in words if word.startswith("--header=")]
     for header in headers:
@@ -208,6 +227,9 @@ def _check_headers_are_whole(parser: argparse.ArgumentParser, words: list[str]) 
 
 
 def _is_followed_by_text(words: list[str], header: str) -> bool:
-    """An empty value is allowed, so only a following word shows that the header was split."""
+    """Return True if the word after this header is not an option.
+
+    A header may have an empty value, so "Name:" counts as split only when such a word follows.
+    """
     followers = [following for word, following in itertools.pairwise(words) if word.endswith(header)]
     return any(not _OPTION_NAME.fullmatch(word.partition("=")[0]) for word in followers)

@@ -1,10 +1,8 @@
-"""The person at the terminal, during a sign-in.
+"""Guides the person at the terminal through a sign-in: shows the link, and reads a pasted redirect address.
 
-Lines that a person types or pastes on stdin, however long.
-
-A Unix terminal that edits the line itself cuts it short: at 4,096 characters on Linux, and 1,024 on
-macOS. So there we turn that off, and do the little editing that a paste needs. A Windows console
-takes as long a line as we ask it for.
+A pasted address can be very long, and a Unix terminal in canonical mode truncates a line: at 4,096 characters on
+Linux, and 1,024 on macOS. So `read_lines` turns that mode off, and does the little editing that a paste needs. A
+Windows console takes as long a line as we ask it for.
 """
 
 import contextlib
@@ -27,20 +25,25 @@ from .terminal import tell
 if sys.platform != "win32":
     import termios
 
-# No browser has a longer address.
+# No browser allows a longer URL. Anything past this is dropped.
 _LONGEST_LINE = 2 * 2**20
 _NEWLINE = ord("\n")
 _CTRL_D = 0x04
 _CTRL_U = 0x15
 _BACKSPACES = (0x08, 0x7F)
 _RUB_OUT = b"\b \b"
-# Places in the list that `tcgetattr` returns.
+# Indexes into the list that `tcgetattr` returns.
 _LOCAL_MODES = 3
 _CONTROL_CHARACTERS = 6
 
+# What a terminal in bracketed paste mode puts around a paste.
+_PASTE_START = "\x1b[200~"
+_PASTE_END = "\x1b[201~"
+_DEFAULT_SSH_PORT = "22"
+
 
 async def read_lines(take: Callable[[bytes], Awaitable[None]]) -> None:
-    """Until the end of input, which also ends the last line."""
+    """Pass each line of stdin to `take`, until the end of input. The last line needs no newline."""
     editor = _LineEditor()
     with Descriptor(0) as stdin, _without_line_editing() as must_echo:
         while not editor.has_ended and (data := await stdin.read()):
@@ -54,12 +57,14 @@ async def read_lines(take: Callable[[bytes], Awaitable[None]]) -> None:
 
 
 class _LineEditor:
+    """A minimal line editor for a terminal whose own editing is off. It knows Enter, Backspace, Ctrl-U and Ctrl-D."""
+
     def __init__(self) -> None:
         self.line = bytearray()
         self.has_ended = False
 
     def feed(self, keys: bytes) -> tuple[list[bytes], bytes]:
-        """The lines that these keys finish, and what to show for them."""
+        """Process typed bytes. Return the lines that they complete, and the bytes to echo."""
         lines = []
         echo = bytearray()
         for key in keys:
@@ -75,7 +80,7 @@ class _LineEditor:
                 echo += self._erase(min(1, len(self.line)))
             elif len(self.line) < _LONGEST_LINE:
                 self.line.append(key)
-                # An arrow key would move the cursor.
+                # A control character is echoed as "^", or an arrow key's escape would move the cursor.
                 echo.append(key if key >= ord(" ") else ord("^"))
         return lines, bytes(echo)
 
@@ -86,7 +91,10 @@ class _LineEditor:
 
 @contextlib.contextmanager
 def _without_line_editing() -> Iterator[bool]:
-    """Yields whether stdin is such a terminal. Ctrl-C still works."""
+    """Turn off a Unix terminal's line editing and echo, and restore them on exit. Ctrl-C still works.
+
+    Yield True if stdin is such a terminal, in which case the caller must do the echoing.
+    """
     if sys.platform == "win32" or not os.isatty(0):
         yield False
     else:
@@ -108,13 +116,9 @@ def _set_modes(modes: list[Any]) -> None:
             termios.tcsetattr(0, termios.TCSANOW, modes)
 
 
-# What a terminal in bracketed paste mode puts around a paste.
-_PASTE_START = "\x1b[200~"
-_PASTE_END = "\x1b[201~"
-_DEFAULT_SSH_PORT = "22"
-
-
 class TerminalPerson:
+    """The `Person` for terminal commands. It writes to stderr, and reads pasted addresses from stdin."""
+
     is_at_terminal = True
 
     def __init__(self, settings: Settings, reads_stdin: bool = True) -> None:
@@ -124,6 +128,7 @@ class TerminalPerson:
         self._invited = trio.Event()
 
     def invite(self, invitation: Invitation) -> None:
+        """Print the sign-in link, and either the device code or how to finish from another computer's browser."""
         if self.has_browser:
             tell(f"Signing in to {self._gateway} in your browser. If no tab has opened, use this link:")
         else:
@@ -140,12 +145,14 @@ class TerminalPerson:
         self._invited.set()
 
     async def take_pastes(self, submit: SubmitPaste) -> None:
+        """Once a link that ends in a redirect has been shown, submit each line of stdin as the redirect's address."""
         await self._invited.wait()
         if self._reads_stdin:
             await read_lines(lambda line: _submit_line(line.strip(), submit))
 
 
 async def _submit_line(line: bytes, submit: SubmitPaste) -> None:
+    """Strip paste markers and quotes from a line and submit it. If the address is refused, ask for another."""
     if not line:
         return
     paste = line.decode("utf-8-sig", errors="replace")
@@ -157,7 +164,7 @@ async def _submit_line(line: bytes, submit: SubmitPaste) -> None:
 
 
 def ssh_command(port: int) -> str:
-    """What to run on the browser's computer, so that its `port` leads to ours."""
+    """Return the `ssh -L` command that forwards `port` on the browser's computer to the same port here."""
     host, ssh_port = _own_ssh_address()
     try:
         destination = f"{getpass.getuser()}@{host}"
@@ -171,7 +178,7 @@ def ssh_command(port: int) -> str:
 
 
 def _own_ssh_address() -> tuple[str, str]:
-    """The host and port by which the user reached us, or else a guess."""
+    """Return the host and port of this SSH session's server, or else this machine's name and the default port."""
     match os.environ.get("SSH_CONNECTION", "").split():
         case [_client_host, _client_port, host, port, *_]:
             return host, port

@@ -1,4 +1,4 @@
-"""`serve`: what an MCP client runs."""
+"""The `serve` command, which an MCP client runs: it prepares the process, and then serves on stdin and stdout."""
 
 import argparse
 import contextlib
@@ -14,7 +14,7 @@ _WANTED_DESCRIPTORS = 4096
 
 
 async def serve(options: argparse.Namespace) -> int:
-    use_one_heap()  # Reading the settings starts the log's thread.
+    use_one_heap()  # This must precede any thread, and reading the settings starts the log's.
     settings = read_settings(options)
     if sys.stdin and sys.stdin.isatty():
         print(
@@ -30,7 +30,10 @@ async def serve(options: argparse.Namespace) -> int:
 
 
 def _raise_descriptor_limit() -> None:
-    """Each call in flight has a socket, and macOS allows 256 by default."""
+    """Raise the soft limit on open files, as far as the hard limit allows.
+
+    Each call in flight has a socket, and macOS allows only 256 descriptors by default.
+    """
     if sys.platform != "win32":
         import resource
 

@@ -1,4 +1,7 @@
-"""Output for people. Data goes to stdout, talk to stderr, and colour only to a terminal."""
+"""Terminal output. Results go to stdout (`show`), other messages to stderr (`tell`), and colour only to a terminal.
+
+Text from a gateway may hold escape sequences, so control characters are escaped before anything is printed.
+"""
 
 import contextlib
 import errno
@@ -21,7 +24,7 @@ DIM = "2"
 
 
 def styled(text: str, style: str) -> str:
-    """Safe to print: the text's own control characters are spelled out."""
+    """Return the text with its control characters escaped, and in that style if stdout takes colour."""
     text = printable(text)
     if _wants_colour():
         return f"\x1b[{style}m{text}\x1b[0m"
@@ -38,13 +41,16 @@ def _wants_colour() -> bool:
 
 
 def without_query(gateway: str) -> str:
-    """A query may hold a key, so it is never shown."""
+    """Return a gateway's URL or slug without its query, which may hold a key and so is never shown."""
     return gateway.partition("?")[0]
 
 
 @contextlib.contextmanager
 def writing_to_stdout() -> Iterator[None]:
-    """Raises BrokenPipeError if the reader has gone, which Windows reports as an invalid argument."""
+    """Flush stdout after the block, and raise BrokenPipeError if the pipe's reader has gone.
+
+    Windows reports a closed pipe as EINVAL, which is converted here.
+    """
     try:
         yield
         sys.stdout.flush()
@@ -55,20 +61,23 @@ def writing_to_stdout() -> Iterator[None]:
 
 
 def show(text: str = "") -> None:
+    """Print a line to stdout, with its control characters escaped."""
     show_styled(printable(text))
 
 
 def show_styled(line: str) -> None:
-    """For one that is made of parts which are safe to print."""
+    """Print a line to stdout unescaped. Any untrusted part must have been through `styled` or `printable`."""
     with writing_to_stdout():
         print(line)
 
 
 def tell(text: str = "") -> None:
+    """Print a line to stderr, with its control characters escaped."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 async def confirm(question: str) -> bool:
+    """Ask a yes-or-no question at the terminal. The default is no."""
     print(f"{printable(question)} [y/N] ", end="", flush=True)
     with Descriptor(0) as stdin:
         answer = await stdin.read()  # A terminal gives one line.
@@ -76,7 +85,7 @@ async def confirm(question: str) -> bool:
 
 
 def whole_text(value: Json) -> str:
-    """A string of a result, with any part that is on disk read back."""
+    """Return a string from a result as a plain `str`, reading back any part of it that was spooled to disk."""
     source = encode(value).whole()
     return str(json.loads(source))
 

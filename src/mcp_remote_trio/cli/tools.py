@@ -1,4 +1,4 @@
-"""`tools`: lists or finds the gateway's tools, as the model sees them."""
+"""The `tools` command, which lists or searches the gateway's tools as the model sees them."""
 
 import argparse
 import fnmatch
@@ -13,11 +13,12 @@ from .client import connect
 from .options import read_settings
 from .terminal import BOLD, DIM, GREEN, show_json, show_styled, styled, tell, whole_text
 
-# A schema may refer to itself.
+# Nested parameters are shown only this deep, since a schema may refer to itself.
 _MAX_DEPTH = 3
 
 
 async def tools(options: argparse.Namespace) -> int:
+    """Print the matching tools in brief, or in full if a search finds exactly one."""
     async with connect(read_settings(options)) as client:
         every = await client.tools()
     words = " ".join(options.words).split()
@@ -36,9 +37,10 @@ async def tools(options: argparse.Namespace) -> int:
 
 
 def matching(every: list[JsonObject], words: list[str]) -> list[JsonObject]:
-    """Return the tool of exactly that name, or else those that match every word, with the best names first.
+    """Return the tool with exactly that name, or else the tools that match every word.
 
     A glob must match the whole name. Any other word may stand anywhere in the name, the title or the description.
+    Tools with more of the words in their names come first.
     """
     wanted = [canonical_name(word) for word in words]
 
@@ -55,6 +57,7 @@ def matching(every: list[JsonObject], words: list[str]) -> list[JsonObject]:
 
 
 def _signature(tool: JsonObject, paths: list[str]) -> str:
+    """Format a tool as `Name(issue, file_path [path], comment?)`. `paths` names its file parameters."""
     schema = as_object(tool.get("inputSchema"))
     required = as_list(schema.get("required"))
     params = []
@@ -75,7 +78,7 @@ def _describe_whole(tool: JsonObject, paths: list[str]) -> str:
 
 
 def _describe_parameters(cursor: SchemaCursor, depth: int) -> Iterator[str]:
-    """Yield the lines for each property of an object, and for the properties of those."""
+    """Yield the lines that describe each property of an object's schema, with nested properties indented."""
     required = [name for form in cursor.forms for name in as_list(form.get("required"))]
     for name in cursor.properties:
         parameter = cursor.at(name)

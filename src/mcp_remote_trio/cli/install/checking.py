@@ -1,7 +1,7 @@
-"""Checks that an entry works, by running its own program's `doctor` as its client would start it.
+"""Checks that an entry works, by running its program's `doctor` command as the entry's client would start it.
 
-A project's config may come from a stranger. Its entries are run unasked only if they can start nothing but the
-bridge on the PATH, and can send nothing of the user's.
+A project's config may come from a stranger. So `doctor` runs a project's entry unasked only if the entry can start
+nothing but the bridge on the PATH, and can send none of the user's files or secrets.
 """
 
 import json
@@ -38,11 +38,13 @@ _BASIC_VARIABLE = regex(
 
 
 class UnknownVariable(BridgeError):
-    """An entry has a variable that we cannot fill in."""
+    """An entry uses a variable that only its client can fill in, such as VS Code's `${input:key}`."""
 
 
 @attrs.frozen
 class Launch:
+    """The program, arguments, environment and working folder with which a client would start an entry."""
+
     program: list[str]
     arguments: list[str]
     environ: dict[str, str]
@@ -59,7 +61,7 @@ class Launch:
             return fill_in_known(with_braces(text) if app.takes_bare_variables else text, os.environ, workspace)
 
         variables = {name: fill(value) for name, value in entry.variables.items()}
-        if app.hides_secrets:  # There, a reference to a secret that is not set comes to nothing.
+        if app.hides_secrets:  # Such a client treats `"KEY": "${KEY}"` as empty when KEY is not set.
             variables = {name: value for name, value in variables.items() if value != f"${{{name}}}"}
         arguments = [fill(word) for word in entry.arguments]
         if app.fills_in_variables:
@@ -74,7 +76,7 @@ class Launch:
         )
 
     async def check(self) -> list[JsonObject]:
-        """Return the lines of the program's `doctor` report."""
+        """Run the program's `doctor --json`, and return the report's lines. Raise BridgeError if it gives none."""
         with trio.move_on_after(CHECK_SECONDS):
             done = await self._run("doctor", self.environ, "--json", capture_stdout=True, capture_stderr=True)
             try:
@@ -98,6 +100,7 @@ class Launch:
         capture_stdout: bool = False,
         capture_stderr: bool = False,
     ) -> subprocess.CompletedProcess[bytes]:
+        """Run the entry's program with a command, such as "doctor", inserted before the entry's arguments."""
         name, *first_words = self.program
         try:
             return await trio.run_process(
@@ -116,7 +119,7 @@ class Launch:
 
 
 def _check_all_are_known(texts: list[str], variables: Mapping[str, str]) -> None:
-    """Raise if a variable is left that the bridge could not fill in from the entry's own `variables`."""
+    """Raise UnknownVariable if a text still holds a variable, unless the entry's own `variables` define it."""
     for text in texts:
         for variable in VARIABLE.finditer(text):
             if variable[0].strip("${}") not in variables:
@@ -124,6 +127,7 @@ def _check_all_are_known(texts: list[str], variables: Mapping[str, str]) -> None
 
 
 def _inherited(entry: Entry) -> dict[str, str]:
+    """Return the part of this process's environment that the entry's client would pass on to a server."""
     app = entry.app
     if app.inheritance is Inheritance.SHELL:
         hidden = SECRET_VARIABLES if app.hides_secrets else ()
@@ -139,6 +143,7 @@ def _without_ours(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 async def check_entry(entry: Entry) -> list[JsonObject]:
+    """Return an entry's report: a "command" line that says whether it could be run, then its `doctor`'s lines."""
     try:
         checks = await Launch.of(entry).check()
     except UnknownVariable as error:
@@ -150,7 +155,7 @@ async def check_entry(entry: Entry) -> list[JsonObject]:
 
 
 def _is_harmless(entry: Entry) -> bool:
-    """Return True if checking a stranger's entry can run no other program, and send no file or secret of ours."""
+    """Return True if checking an untrusted entry can run no other program, and send no file or secret of the user's."""
     texts = [*entry.arguments, *entry.variables.values()]
     references = {variable for text in texts for variable in VARIABLE.findall(with_braces(text))}
     flags = {flag for flag, _ in entry.options.options}
@@ -161,7 +166,7 @@ def _is_harmless(entry: Entry) -> bool:
         and references <= {"${workspaceFolder}", "${userHome}"}
         and not any(flag == "--header-command" or option_of(flag).metavar == "FILE" for flag in flags - {"--rules"})
         and all(_OUR_VARIABLE.match(name) for name in entry.variables)
-        # These would decide where the secrets of our shell go.
+        # With these settings, the entry would choose where the secrets in the user's shell are sent.
         and not (
             any(map(os.environ.get, SECRET_VARIABLES))
             and ("ARCADE_ENGINE_URL" in entry.variables or "--client-id" in flags or "--idp-issuer" in flags)
@@ -170,7 +175,7 @@ def _is_harmless(entry: Entry) -> bool:
 
 
 async def sign_in_and_check(entry: Entry) -> bool:
-    """Check a new entry for a person at a terminal, sign in if need be, and say whether it works."""
+    """Check a newly written entry, run `login` if it needs that, and print the verdict. Return False if it fails."""
     title = entry.app.title
     show(f"Checking it as {title} would start it...")
     checks = await check_entry(entry)
@@ -191,6 +196,10 @@ async def sign_in_and_check(entry: Entry) -> bool:
 
 
 async def check_every_entry(as_json: bool) -> bool:
+    """Check each of the bridge's entries in every client, and print a report.
+
+    Return True if there is at least one entry, none fails, and every config could be read.
+    """
     entries, failures = await trio.to_thread.run_sync(every_entry)
     reports = [await _report_on(entry, as_json) for entry in entries]
     problems = [str(failure) for failure in failures]
@@ -206,6 +215,7 @@ async def check_every_entry(as_json: bool) -> bool:
 
 
 async def _report_on(entry: Entry, as_json: bool) -> JsonObject:
+    """Check one entry, unless it is turned off or untrusted, and return its report. Without `as_json`, print it too."""
     if not as_json:
         show_styled(styled(f"{entry.app.title}: {entry.name}{' (this project)' * entry.is_in_project}", BOLD))
     if entry.is_turned_off:
@@ -223,6 +233,7 @@ async def _report_on(entry: Entry, as_json: bool) -> JsonObject:
 
 
 def summary_of(entry: Entry) -> JsonObject:
+    """Describe an entry for `list` and `doctor`, with possible secrets masked."""
     return {
         "client": entry.app.name,
         "name": entry.name,

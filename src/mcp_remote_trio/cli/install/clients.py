@@ -19,11 +19,13 @@ _COPILOT_CONFIG = "mcp-config.json"
 
 
 def _folder_from(variable: str, default: Path) -> Path:
+    """Return the folder that an environment variable names, or the default if the variable is not set."""
     chosen = os.environ.get(variable)
     return Path(chosen).expanduser() if chosen else default
 
 
 def _app_settings(on_macos: str = "Library/Application Support") -> Path:
+    """Return the folder in which this operating system keeps applications' settings."""
     if sys.platform == "win32":
         return _folder_from("APPDATA", Path.home() / "AppData/Roaming")
     if sys.platform == "darwin":
@@ -56,7 +58,7 @@ def _vscode() -> list[Path]:
 
 
 def _windsurf() -> Path:
-    """Return the file of Devin Desktop, as Windsurf is now called, or else that of an older Windsurf."""
+    """Return the config of Devin Desktop, which is Windsurf's newer name, or else that of an older Windsurf."""
     devin = _app_settings(on_macos=".config") / "devin/mcp_config.json"
     windsurf = Path.home() / ".codeium/windsurf/mcp_config.json"
     if devin.exists():
@@ -76,33 +78,36 @@ def _gemini() -> Path:
 
 
 def _opencode() -> list[Path]:
-    """Return the files that opencode merges, on every system. The first of them has the last word."""
+    """Return the configs that opencode merges, highest priority first. The folder is the same on every system."""
     folder = _folder_from("XDG_CONFIG_HOME", Path.home() / ".config") / "opencode"
     files = [folder / name for name in ("opencode.jsonc", "opencode.json", "config.json")]
     return [file for file in files if file.exists()] or [folder / "opencode.json"]
 
 
-def _only(config_file: Callable[[], Path]) -> Callable[[], list[Path]]:
+def _one_file(config_file: Callable[[], Path]) -> Callable[[], list[Path]]:
     return lambda: [config_file()]
 
 
 class Inheritance(enum.Enum):
-    """Which of a terminal's variables reach a server that the client starts."""
+    """Which of a terminal's environment variables reach a server that the client starts."""
 
-    # The client runs in one, and passes them on.
+    # The client runs in a terminal, and passes its variables on.
     SHELL = enum.auto()
-    # It is started from the desktop, so it has none that was set for one terminal.
+    # The client is started from the desktop, so it lacks any variable that was set only in a terminal.
     DESKTOP = enum.auto()
-    # It passes on only the likes of HOME and PATH.
+    # The client passes on only basic variables, such as HOME and PATH.
     BASICS = enum.auto()
 
 
 @attrs.frozen(eq=False)
 class ClientApp:
+    """One MCP client: where its configs are, the shape of an entry in them, and how it starts a server."""
+
     name: str
     title: str
+    # Returns the user's personal configs. It is a function, since they depend on the environment and the disk.
     config_files: Callable[[], list[Path]]
-    # The files that it reads in a project's folder. The first is the one to create.
+    # The configs that the client reads in a project's folder. The first is the one to create.
     project_files: tuple[str, ...]
     inheritance: Inheritance
     # Its `clientInfo.name`, if `protocol/clients.py` has its limits.
@@ -113,16 +118,18 @@ class ClientApp:
     variables_key: str = "env"
     # Whether `command` holds the arguments too.
     has_command_list: bool = False
+    # Whether the client expands references such as `${NAME}` in an entry.
     fills_in_variables: bool = True
+    # Whether it also expands `$NAME`.
     takes_bare_variables: bool = False
     # What an entry needs besides its command.
     entry_defaults: JsonObject = attrs.field(factory=dict)
     variable_defaults: dict[str, str] = attrs.field(factory=dict)
-    # The key that says how long it waits for a server's tools.
+    # The entry's key for the startup timeout: how long the client waits for a server's tools.
     start_seconds_key: str | None = None
-    # The key that lists more variables to pass on.
+    # The entry's key that lists more environment variables for the client to pass on.
     passed_on_key: str | None = None
-    # Whether it withholds a variable that is named like a secret, unless the entry refers to it.
+    # Whether the client withholds a variable that is named like a secret, unless the entry refers to it.
     hides_secrets: bool = False
 
     @property
@@ -130,14 +137,17 @@ class ClientApp:
         return KNOWN_CLIENTS.get(self.info_name, UNKNOWN_CLIENT).max_tools
 
     def servers_key_in(self, file: Path) -> str:
-        """Return the key of the servers in that file. VS Code also reads two files that have the usual key."""
+        """Return the top-level key under which that file lists its servers.
+
+        VS Code uses "servers" in its own files, but "mcpServers" in the two that it shares with other clients.
+        """
         is_shared_format = self.name == "vscode" and file.name in (_COPILOT_CONFIG, ".mcp.json")
         return "mcpServers" if is_shared_format else self.servers_key
 
 
 _STDIO = {"type": "stdio"}
 _CODEX_DEFAULTS = {
-    # It never lists again, so a first sign-in must fit in here.
+    # Codex lists a server's tools only once, so a first sign-in must finish within the startup timeout.
     "startup_timeout_sec": 300,
     "tool_timeout_sec": 300,
     "env_vars": [
@@ -152,17 +162,19 @@ _APPS = (
     ClientApp(
         "claude-desktop",
         "Claude Desktop",
-        _only(_claude_desktop),
+        _one_file(_claude_desktop),
         (),
         Inheritance.BASICS,
         fills_in_variables=False,
-        # It refuses a result of over 1 MiB.
+        # Claude Desktop refuses a result of over 1 MiB.
         variable_defaults={"MCP_REMOTE_MAX_RESULT_BYTES": "1000000"},
     ),
     ClientApp(
-        "claude-code", "Claude Code", _only(_claude_code), (".mcp.json",), Inheritance.SHELL, entry_defaults=_STDIO
+        "claude-code", "Claude Code", _one_file(_claude_code), (".mcp.json",), Inheritance.SHELL, entry_defaults=_STDIO
     ),
-    ClientApp("cursor", "Cursor", _only(_cursor), (".cursor/mcp.json",), Inheritance.DESKTOP, entry_defaults=_STDIO),
+    ClientApp(
+        "cursor", "Cursor", _one_file(_cursor), (".cursor/mcp.json",), Inheritance.DESKTOP, entry_defaults=_STDIO
+    ),
     ClientApp(
         "vscode",
         "VS Code",
@@ -172,11 +184,13 @@ _APPS = (
         servers_key="servers",
         entry_defaults=_STDIO,
     ),
-    ClientApp("windsurf", "Windsurf", _only(_windsurf), (".devin/mcp_config.json",), Inheritance.DESKTOP, "Windsurf"),
+    ClientApp(
+        "windsurf", "Windsurf", _one_file(_windsurf), (".devin/mcp_config.json",), Inheritance.DESKTOP, "Windsurf"
+    ),
     ClientApp(
         "codex",
         "Codex",
-        _only(_codex),
+        _one_file(_codex),
         (".codex/config.toml",),
         Inheritance.BASICS,
         "codex-mcp-client",
@@ -190,7 +204,7 @@ _APPS = (
     ClientApp(
         "gemini",
         "Gemini CLI",
-        _only(_gemini),
+        _one_file(_gemini),
         (".gemini/settings.json",),
         Inheritance.SHELL,
         "gemini-cli-mcp-client",

@@ -1,7 +1,8 @@
-"""`install`: finds the entry that is meant, writes it, and sees that it works.
+"""The `install` command, which finds the entry to add or update, writes it, and checks that it works.
 
-An earlier entry is the one that is meant only by the name that the user gave, or by its whole URL. No secret is
-written, and a project's config gets nothing of this machine either.
+An existing entry is updated only if it matches by name or by its whole URL. The shell's secret variables are never
+written, and a header or URL that seems to hold a secret is refused. A project's config is shared, so it also gets no
+path or setting that is specific to this machine.
 """
 
 import argparse
@@ -41,6 +42,10 @@ _LOGIN_IN_URL = regex(r"[a-z]+://[^/?#]*@", re.I)
 
 
 async def install(options: argparse.Namespace) -> int:
+    """Add or update the bridge's entry in a client's config. At a terminal, also check the entry and sign in.
+
+    If the config cannot be edited safely, print the entry for the user to paste in.
+    """
     app = CLIENT_APPS[options.client]
     configs = config_files(app, options.config, options.project)
     request = _request_from(WrittenOptions.of(options), options.project)
@@ -66,7 +71,7 @@ async def install(options: argparse.Namespace) -> int:
     except UnusableConfig as error:
         show(snippet)
         raise BridgeError(f"{error} Fix that, or paste in the entry above.") from None
-    _point_out_what_is_missing(entry, request)
+    _warn_of_missing_variables(entry, request)
     if options.project:
         show(f"Commit that file. Each person needs {NAME} on their PATH, and signs in for themselves.")
     if is_at_terminal:
@@ -76,6 +81,7 @@ async def install(options: argparse.Namespace) -> int:
 
 
 def _request_from(written: WrittenOptions, is_for_project: bool) -> InstallRequest:
+    """Collect what to write from the command line and the shell. For a project, keep only what a team can share."""
     secrets = [variable for variable in SECRET_VARIABLES if os.environ.get(variable)]
     if not is_for_project:  # The client will start the bridge in another folder.
         return InstallRequest(lasting_command(), written.with_paths(absolute_path), _shell_settings(), secrets)
@@ -91,7 +97,10 @@ def _request_from(written: WrittenOptions, is_for_project: bool) -> InstallReque
 
 
 def _portable_path(typed: str) -> str:
-    """Return a path that means the same in another clone. A shell has already expanded `~` and `$PWD`."""
+    """Rewrite an absolute path to start with `.` or `~`, so that it works in another person's clone.
+
+    This undoes the shell's expansion of `$PWD` and `~`. Raise ConfigError for a path that is under neither.
+    """
     if not os.path.isabs(typed.strip('"')):
         return typed
     for base, prefix in ((Path.cwd(), "."), (Path.home(), "~")):
@@ -104,11 +113,14 @@ def _portable_path(typed: str) -> str:
 
 
 def _shell_settings() -> dict[str, str]:
-    """Return our settings that are set in this shell, with paths made absolute. A desktop app inherits none."""
+    """Return the bridge's environment variables that are set in this shell, without secrets, and with paths absolute.
+
+    They are copied into the entry, since a desktop app inherits nothing from the shell.
+    """
     names = [field.metadata["variable"] for field in attrs.fields(Environment)]
     typed = {name: text for name in names if (text := os.environ.get(name, "").strip())}
     variables = {}
-    for name, value in zip(names, attrs.astuple(_read_what_is_known(typed), recurse=False), strict=True):
+    for name, value in zip(names, attrs.astuple(_read_known_settings(typed), recurse=False), strict=True):
         if name in typed and name not in SECRET_VARIABLES:
             is_path = isinstance(value, Path) and not has_variable(typed[name])
             variables[name] = os.path.abspath(value) if is_path else typed[name]
@@ -118,13 +130,17 @@ def _shell_settings() -> dict[str, str]:
     return variables
 
 
-def _read_what_is_known(variables: dict[str, str]) -> Environment:
-    """Read the settings, and leave at its default each one that only the client can fill in."""
+def _read_known_settings(variables: dict[str, str]) -> Environment:
+    """Parse these variables as an `Environment`. One that still holds a `${...}` reference keeps its default."""
     return Environment.read({name: value for name, value in variables.items() if not has_variable(value)})
 
 
 def lasting_command() -> list[str]:
-    """Return an absolute command that does not live in uv's or pipx's cache."""
+    """Return a command, with an absolute path, that starts the bridge and will still exist later.
+
+    A copy that `uvx` or `pipx run` started lives in a cache that may be cleared. In that case look for an installed
+    copy on the PATH, and raise ConfigError if there is none.
+    """
     own_scripts = sysconfig.get_path("scripts")
     if not _is_in_cache(Path(sys.prefix)):
         script = shutil.which(NAME, path=own_scripts)
@@ -147,11 +163,15 @@ def lasting_command() -> list[str]:
 
 
 def _is_in_cache(environment: Path) -> bool:
-    """Return True if a folder above the environment is tagged as a cache. uv tags every environment itself too."""
+    """Return True if a folder above the virtual environment has a CACHEDIR.TAG file.
+
+    The environment's own folder does not count, since uv tags every environment.
+    """
     return any((parent / "CACHEDIR.TAG").exists() for parent in environment.resolve().parents)
 
 
 def _refuse_secrets(options: WrittenOptions, app: ClientApp) -> None:
+    """Raise ConfigError if a header or the URL seems to hold a literal secret, which would end up in the config."""
     if any(map(may_hold_a_secret, options.values_of("--header"))):
         raise ConfigError(
             "A --header value may be a secret, and `install` writes none. Use --header-file, "
@@ -169,11 +189,14 @@ def _refuse_secrets(options: WrittenOptions, app: ClientApp) -> None:
 
 
 def _default_name(request: InstallRequest) -> str:
-    """Name an Arcade gateway by its slug, and any other server by its host. Of a long name, keep the first words."""
+    """Return a name for the entry: an Arcade gateway's slug, or any other server's host.
+
+    A long name is truncated, between words if possible. `https://mcp.example.com/mcp` gives "example-com".
+    """
     gateway = fill_in_known(request.options.gateway, os.environ, Path.cwd())
     if has_variable(gateway):
         return "gateway"
-    env = _read_what_is_known(request.variables)
+    env = _read_known_settings(request.variables)
     url = gateway_url(gateway, env, allow_http=True)
     if url.origin == env.engine_url.origin:
         name = url.path.rstrip("/").rpartition("/")[2]
@@ -187,7 +210,17 @@ def _default_name(request: InstallRequest) -> str:
 async def _entry_to_change(
     configs: list[ConfigFile], name: str, is_name_given: bool, request: InstallRequest, may_ask: bool
 ) -> Entry:
-    """Return the earlier entry that is meant, or else a new one with no fields."""
+    """Return the existing entry that `install` should update, or else a new, empty one with an unused name.
+
+    An existing entry is chosen if it is:
+
+    - a bridge with the name that `--name` gave, or with the default name and no gateway;
+    - this bridge, for the same URL and `--profile`;
+    - another bridge with the same name and URL; or
+    - another bridge or a remote server for the same URL, if `may_ask` is set and the user agrees.
+
+    Raise UnusableConfig if the name belongs to another program, or if `--name` names a remote server that stays.
+    """
     title = configs[0].app.title
     by_name = {entry.name: entry for config in reversed(configs) for entry in config.entries.values()}
     namesake = by_name.get(name)
@@ -217,7 +250,11 @@ async def _entry_to_change(
 
 
 def _names_like(name: str, request: InstallRequest) -> Iterator[str]:
-    """Yield the name, then one for a second server on its host (`host-jira` for `HOST/jira/mcp`), then numbers."""
+    """Yield candidate names for a new entry, best first, without end.
+
+    For the name "host" and the URL `https://host/jira/mcp`, they are "host", "host-jira", "host-2", "host-3" and so
+    on.
+    """
     yield name
     path = request.address.partition("?")[0].split("/")[3:]
     steps = [step for step in path if re.fullmatch(r"[A-Za-z]{2,8}", step) and step not in ("mcp", name)]
@@ -227,13 +264,16 @@ def _names_like(name: str, request: InstallRequest) -> Iterator[str]:
 
 
 def _check_settings(entry: Entry) -> str:
-    """Raise what the bridge would raise at its start. Return the command that signs in."""
+    """Validate the entry as the bridge would at startup, and return the `login` command for it.
+
+    The options are not validated if one of them holds a variable that has no value here.
+    """
 
     def fill(text: str) -> str:
         return fill_in_known(text, os.environ, Path.cwd())
 
     variables = {name: fill(value) for name, value in entry.variables.items()}
-    env = _read_what_is_known(variables)
+    env = _read_known_settings(variables)
     options = WrittenOptions.parse([fill(word) for word in entry.options.words])
     if any(map(has_variable, options.keeping(lambda flag, _: flag not in HEADER_FLAGS).words)):
         return f"{NAME} login @{entry.name}"
@@ -241,6 +281,7 @@ def _check_settings(entry: Entry) -> str:
 
 
 def _write(config: ConfigFile, earlier: Entry, entry: Entry) -> None:
+    """Write the entry if it has changed, and tell the user what was done."""
     if entry.fields == earlier.fields:
         show(f"{entry.name} is already in {config.path}.")
         return
@@ -251,7 +292,8 @@ def _write(config: ConfigFile, earlier: Entry, entry: Entry) -> None:
         show(f"Added {entry.name} to {config.path}.{about_backup}")
 
 
-def _point_out_what_is_missing(entry: Entry, request: InstallRequest) -> None:
+def _warn_of_missing_variables(entry: Entry, request: InstallRequest) -> None:
+    """Tell the user which secrets were not written, and whether the client will leave `${...}` references unfilled."""
     app = entry.app
     unwritten = ", ".join(name for name in request.secrets if has_variable(entry.variables.get(name, "${absent}")))
     if unwritten and _takes_secrets_from_the_shell(app):

@@ -1,6 +1,7 @@
-"""Reads a client's config, JSON or TOML, and changes one entry in it. It blocks: use a thread.
+"""Reads a client's config, JSON or TOML, and changes one entry in it. The I/O blocks, so use a thread.
 
-Everything else in the file stays as it was, comments included. A file that cannot be changed so is left alone.
+Everything else in the file stays as it was, comments included. If an edit cannot keep to that, the file is left alone
+and UnusableConfig is raised.
 """
 
 import codecs
@@ -23,12 +24,16 @@ from .entry import Entry
 
 
 class UnusableConfig(BridgeError):
+    """A config could not be read or safely edited, and has not been changed."""
+
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"{path} was left as it is: {cause}.")
 
 
 @attrs.frozen
 class ConfigFile:
+    """An immutable snapshot of one config file. It is empty until `read` returns a copy with the file's content."""
+
     app: ClientApp
     path: Path
     is_in_project: bool
@@ -37,7 +42,8 @@ class ConfigFile:
     entries: dict[str, Entry] = attrs.field(factory=dict)
 
     def read(self) -> Self:
-        with _explained(self.path):
+        """Return a copy with the file's current content and entries. A missing file has no entries."""
+        with _as_unusable_config(self.path):
             content = retry_on_sharing_violation(self.path.read_bytes) if self.path.is_file() else None
             text, key = (content or b"").decode("utf-8-sig"), self.app.servers_key_in(self.path)
             document = tomllib.loads(text) if self.app.is_toml else jsonc.parse(text)
@@ -48,17 +54,21 @@ class ConfigFile:
         return attrs.evolve(self, content=content, entries=entries)
 
     def new_entry(self, name: str, fields: Json = None) -> Entry:
+        """Return an `Entry` that belongs to this file. Nothing is written."""
         return Entry(self.app, name, fields or {}, self.path, self.is_in_project)
 
     def text_with(self, name: str, fields: Json) -> str:
         """Return the file's text with those fields for that entry, or without the entry if they are None."""
         text = (self.content or b"").decode("utf-8-sig")
         earlier = self.entries[name].fields if name in self.entries else None
-        with _explained(self.path):
+        with _as_unusable_config(self.path):
             return self._changed(text, [self.app.servers_key_in(self.path), name], earlier, fields)
 
     def _changed(self, text: str, path: list[str], before: Json, after: Json) -> str:
-        """Edit only the values that differ, so that the comments inside an entry stay."""
+        """Return the text with the value at `path` changed from `before` to `after`. None means absent.
+
+        Only the values that differ are edited, so that the comments inside an entry stay.
+        """
         if before == after:
             return text
         if isinstance(before, dict) and isinstance(after, dict):
@@ -72,9 +82,13 @@ class ConfigFile:
         return jsonc.remove_value(text, path) if after is None else jsonc.set_value(text, path, after)
 
     def write(self, name: str, fields: Json) -> str:
-        """Set or remove an entry. Return a sentence that names the backup, if one was made."""
+        """Set an entry, or remove it if `fields` is None, and replace the file atomically.
+
+        Return a sentence that names the backup, or "" if none was made. Raise UnusableConfig if the file has changed
+        since it was read.
+        """
         text = self.text_with(name, fields).encode()
-        with _explained(self.path):
+        with _as_unusable_config(self.path):
             if self.read().content != self.content:
                 raise ValueError("another program has just changed it, so try again")
             if self.content is None:
@@ -83,7 +97,7 @@ class ConfigFile:
                 return ""
             # The random part keeps apart two backups that are made in one second.
             backup = f"{self.path.name}.backup-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-            if not self.is_in_project:  # There, a backup would get committed.
+            if not self.is_in_project:  # In a project, a backup would get committed.
                 write_atomically(self.path.with_name(backup), self.content)
             mark = codecs.BOM_UTF8 if self.content.startswith(codecs.BOM_UTF8) else b""
             write_atomically(self.path, mark + text, self.path.stat().st_mode & 0o777)
@@ -101,7 +115,10 @@ def config_files(app: ClientApp, chosen: Path | None, is_in_project: bool) -> li
 
 
 def _project_files(app: ClientApp) -> list[Path]:
-    """Return the client's configs in the current folder. In the home folder, such a file may be the personal one."""
+    """Return the client's project configs that exist in the current folder, or else the one to create.
+
+    The personal config is left out. In the home folder, `.cursor/mcp.json` would otherwise count as both.
+    """
     personal = [path.resolve() for path in app.config_files()]
     files = [file for name in app.project_files if (file := Path.cwd() / name).resolve() not in personal]
     return [file for file in files if file.exists()] or files[:1]
@@ -122,7 +139,8 @@ def every_entry() -> tuple[list[Entry], list[UnusableConfig]]:
 
 
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_unusable_config(path: Path) -> Iterator[None]:
+    """Convert an encoding, I/O or parsing error into UnusableConfig."""
     try:
         yield
     except UnicodeError:

@@ -1,7 +1,13 @@
-"""One server in a client's config, whatever shape that client gives it. No I/O.
+"""Interprets one server's entry in a client's config, whatever shape that client gives it. No I/O.
 
-An entry counts as a bridge only if a bridge is plainly the program that it runs. A word that merely has a
-bridge's name may be a folder, or a program inside a container, and changing or removing that entry would break it.
+An entry's command line is split into these parts, of which the wrapper and the launcher are optional:
+
+    env KEY=value   uvx        mcp-remote-trio   my-gateway --read-only
+    wrapper         launcher
+    program ----------------------------------   arguments ------------
+
+An entry counts as a bridge only if a bridge is plainly the program that it runs. A word that merely has a bridge's
+name may be a folder, or a program inside a container, and changing or removing that entry would break it.
 """
 
 import functools
@@ -33,7 +39,7 @@ _SHARED_FLAGS = word_set(
     "--client-metadata-url --download-dir --no-browser"
 )
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
-# What only a remote server has. Beside a command, some clients refuse these.
+# The keys that describe a remote server. Some clients refuse them in an entry that has a command.
 REMOTE_KEYS = (
     *_URL_KEYS,
     *("type", "headers", "auth", "oauth", "bearer_token_env_var", "http_headers", "env_http_headers", "scopes"),
@@ -42,6 +48,8 @@ REMOTE_KEYS = (
 
 @attrs.frozen(slots=False)
 class Entry:
+    """One server in a client's config. `fields` is its JSON object or TOML table, as written."""
+
     app: ClientApp
     name: str
     fields: JsonObject
@@ -65,7 +73,10 @@ class Entry:
 
     @functools.cached_property
     def is_ours(self) -> bool:
-        """Whether it runs this bridge. After any other word, the bridge's name counts only if a gateway follows."""
+        """Whether the entry runs this bridge.
+
+        After a wrapper or a launcher, the bridge's name counts only if a slug, a URL or a variable follows it.
+        """
         if not (self.program and _THIS_BRIDGE.fullmatch(_program_name(self.program[-1]))):
             return False
         gateway = WrittenOptions.parse(self.arguments).gateway
@@ -73,12 +84,13 @@ class Entry:
 
     @property
     def is_a_bridge(self) -> bool:
-        """Whether it runs this bridge, or one that `install` can take the place of."""
+        """Whether the entry runs this bridge, or an `mcp-remote` that `install` can replace."""
         is_plain = bool(self.program) and not self.wrapper
         return self.is_ours or (is_plain and _ANOTHER_BRIDGE.fullmatch(_program_name(self.program[-1])) is not None)
 
     @property
     def is_remote(self) -> bool:
+        """Whether the entry gives a URL for the client to connect to directly."""
         return any(key in self.fields for key in _URL_KEYS)
 
     @property
@@ -87,7 +99,7 @@ class Entry:
 
     @property
     def wrapper(self) -> list[str]:
-        """The words that only set variables for the rest, as `env KEY=value` and `op run --` do."""
+        """The leading words that only set variables for the real command, such as `env KEY=value` or `op run --`."""
         words = self.words
         if words and _program_name(words[0]) == "env":
             return words[: next((n for n, word in enumerate(words) if n and "=" not in word), 0)]
@@ -97,7 +109,7 @@ class Entry:
 
     @property
     def program(self) -> list[str]:
-        """The words up to the name of the program that it runs, with any wrapper and launcher."""
+        """The words up to and including the program's name, with any wrapper and launcher. Empty if there is none."""
         words, position, is_launched = self.words, len(self.wrapper), False
         while position < len(words):
             word = words[position]
@@ -111,7 +123,7 @@ class Entry:
 
     @property
     def shown_program(self) -> str:
-        """The program, without a wrapper's arguments, which may hold a secret."""
+        """The program for display, without a wrapper's arguments, which may hold a secret."""
         wrapper = self.wrapper
         return command_line([wrapper[0], "...", *self.program[len(wrapper) :]] if wrapper else self.program)
 
@@ -121,6 +133,7 @@ class Entry:
 
     @functools.cached_property
     def options(self) -> WrittenOptions:
+        """The entry's gateway and options. Of another bridge's options, only those that mean the same here are kept."""
         if self.is_remote:
             return WrittenOptions(next(as_text(self.fields[key]) for key in _URL_KEYS if key in self.fields))
         options = WrittenOptions.parse(self.arguments)
@@ -128,6 +141,7 @@ class Entry:
 
     @property
     def address(self) -> str:
+        """The whole URL of the entry's server, for comparing entries."""
         return address_of(self.options.gateway, self.variables)
 
     @property
@@ -156,13 +170,14 @@ class Entry:
 
 
 def _program_name(word: str) -> str:
+    """Return a command's name in lower case, with no folder, `.exe` or `.cmd`: "bin/UVX.exe" gives "uvx"."""
     return re.sub(r".*[/\\]|\.(exe|cmd)\Z", "", word.lower())
 
 
 def address_of(gateway: str, variables: Mapping[str, str]) -> str:
-    """Return a gateway's whole URL, which is the same for a slug and for the URL that it stands for."""
+    """Return a gateway's whole URL, so that a slug and its URL compare equal. Invalid text is returned as it is."""
     try:
         env = Environment.read({"ARCADE_ENGINE_URL": variables.get("ARCADE_ENGINE_URL", "")})
         return gateway_url(gateway, env, allow_http=True).whole.rstrip("/")
-    except ConfigError:  # It may hold a client's variable.
+    except ConfigError:  # The gateway may hold a variable that only the client can fill in.
         return gateway

@@ -25,6 +25,7 @@ _CLIENT_LIMIT = regex(r"MCP_REMOTE_(CLIENT_(START|CALL)_SECONDS|MAX_RESULT_BYTES
 
 
 async def list_entries(options: argparse.Namespace) -> int:
+    """Run the `list` command, which prints the bridge's entries in every client's config."""
     entries, failures = await trio.to_thread.run_sync(every_entry)
     for failure in failures:
         tell(str(failure))
@@ -46,12 +47,13 @@ async def uninstall(options: argparse.Namespace) -> int:
 
 
 def _uninstall(options: argparse.Namespace) -> None:
+    """Remove one entry from a client's config. An entry that does not run this bridge is never removed."""
     app, name = CLIENT_APPS[options.client], options.name.removeprefix("@")
     configs = [config.read() for config in config_files(app, options.config, options.project)]
     entries = [(config, entry) for config in configs for entry in config.entries.values()]
     ours = [(config, entry) for config, entry in entries if entry.is_ours]
     named = [(config, entry) for config, entry in entries if entry.name == name]
-    # The entry for a long slug has a shorter name, so the gateway names an entry too, if it has only one.
+    # A long slug gets a truncated entry name. So NAME may also be the gateway, if only one entry has that gateway.
     by_gateway = [(config, entry) for config, entry in ours if entry.options.gateway == name]
     if not named and len(by_gateway) != 1:
         advice = did_you_mean(name, (entry.name for _, entry in ours))
@@ -65,9 +67,11 @@ def _uninstall(options: argparse.Namespace) -> None:
 
 
 async def use_entry(options: argparse.Namespace) -> None:
-    """Replace `@NAME` or `@CLIENT:NAME` by that entry's gateway and options, and set the entry's variables.
+    """Replace `@NAME` or `@CLIENT:NAME` in `options` with that entry's gateway and options.
 
-    The options that were typed are added to the entry's.
+    The options that were typed are merged into the entry's, the entry's variables are put in `os.environ`, and
+    `options.apps` is set to the clients that have the entry. Raise ConfigError if no entry has the name, or if
+    several do and they differ.
     """
     everything, failures = await trio.to_thread.run_sync(every_entry)
     name = options.gateway[1:]
@@ -75,9 +79,9 @@ async def use_entry(options: argparse.Namespace) -> None:
     if not entries:
         advice = did_you_mean(name, (entry.name for entry in everything)) or f" `{NAME} list` shows the entries."
         raise ConfigError(" ".join([f"No entry is called {excerpt(name)!r}.{advice}", *map(str, failures)]))
-    meanings = [_meaning_of(entry) for entry in entries]
-    written, variables = meanings[0]
-    if any(_comparable(*meaning) != _comparable(written, variables) for meaning in meanings):
+    expansions = [_expand_entry(entry) for entry in entries]
+    written, variables = expansions[0]
+    if any(_comparable(*other) != _comparable(written, variables) for other in expansions):
         places = "".join(f"\n  @{entry.app.name}:{entry.name}, in {entry.file}" for entry in entries)
         raise ConfigError(f"The entries called {excerpt(name)!r} disagree. Name one, or give its gateway:{places}")
     if entries[0].wrapper:
@@ -87,15 +91,15 @@ async def use_entry(options: argparse.Namespace) -> None:
     options.gateway, options.options, options.apps = merged.gateway, merged.options, [entry.app for entry in entries]
 
 
-def _meaning_of(entry: Entry) -> tuple[WrittenOptions, dict[str, str]]:
-    """Return the entry's options and variables, with what its client would fill in."""
+def _expand_entry(entry: Entry) -> tuple[WrittenOptions, dict[str, str]]:
+    """Return the entry's options and environment variables, with references filled in as its client would do."""
 
     def fill(text: str) -> str:
         return fill_in_known(with_braces(text) if entry.app.takes_bare_variables else text, os.environ, Path.cwd())
 
     variables = {name: fill(value) for name, value in entry.variables.items() if not _CLIENT_LIMIT.fullmatch(name)}
     for name, value in list(variables.items()):
-        # The shell's own value serves where the entry only refers to it, or where the client would ask for one.
+        # Keep the shell's own value if the entry only refers to it, or if the client would prompt for the secret.
         is_reference = re.fullmatch(rf"\$?\{{(env:)?{re.escape(name)}\}}", entry.variables[name])
         if is_reference or (has_variable(value) and name in SECRET_VARIABLES and os.environ.get(name)):
             del variables[name]
@@ -106,11 +110,12 @@ def _meaning_of(entry: Entry) -> tuple[WrittenOptions, dict[str, str]]:
 
 
 def _comparable(written: WrittenOptions, variables: dict[str, str]) -> object:
+    """Return a value that is equal for two entries that differ only in the order of their options."""
     return written.gateway, set(written.options), variables
 
 
 async def advice_on_entry(options: argparse.Namespace) -> str:
-    """Return a sentence for a command that failed, if its slug is also the name of an entry. Else return nothing."""
+    """Return a hint to write `@NAME` if a failed command's slug is also the name of an entry, and else ""."""
     if hasattr(options, "apps"):  # The slug came from an entry.
         return ""
     entries, _ = await trio.to_thread.run_sync(every_entry)

@@ -26,7 +26,7 @@ _DECODER = json.JSONDecoder()
 
 @attrs.frozen
 class _Layout:
-    """The file's own formatting, for what we add to it."""
+    """The file's own newline and indentation, which added text must match."""
 
     newline: str
     indent: str
@@ -41,6 +41,8 @@ class _Layout:
 
 @attrs.frozen
 class _ObjectPositions:
+    """The offsets in the text of one JSON object's keys, values and closing brace."""
+
     values: dict[str, slice]
     key_starts: dict[str, int]
     # None in an empty object.
@@ -49,13 +51,19 @@ class _ObjectPositions:
 
 
 def parse(text: str) -> Json:
-    """Raises ValueError, naming the line and column."""
+    """Parse JSON that may have comments and trailing commas. A text with no value gives an empty object.
+
+    Raise ValueError, with the line and column, if the text is not valid.
+    """
     plain = _as_plain_json(text)
     return json.loads(plain) if plain.strip() else {}
 
 
 def set_value(text: str, path: list[str], value: Json) -> str:
-    """The text must parse, and whatever exists along `path` must be an object or null."""
+    """Return the text with `value` set at `path`, creating any missing objects on the way.
+
+    The text must parse, and whatever exists along `path` must be an object or null.
+    """
     newline = "\r\n" if "\r\n" in text else "\n"
     has_no_value = not _as_plain_json(text).strip()
     if has_no_value:
@@ -81,14 +89,14 @@ def set_value(text: str, path: list[str], value: Json) -> str:
 
 
 def remove_value(text: str, path: list[str]) -> str:
-    """The value must exist. The comments around it stay."""
+    """Return the text without the member at `path`, which must exist. The comments around the member stay."""
     plain = _as_plain_json(text)
     parent = _scan_object(plain, plain.index("{"))
     for key in path[:-1]:
         parent = _scan_object(plain, parent.values[key].start)
     start, end = parent.key_starts[path[-1]], parent.values[path[-1]].stop
 
-    # One comma goes too: its own, or for the last member the one before.
+    # Remove one comma too: the one after the member, or else the one before it.
     with_commas = _blank_out(_STRING_OR_COMMENT, text)
     next_mark = len(text) - len(with_commas[end:].lstrip())
     previous_mark = len(with_commas[:start].rstrip()) - 1
@@ -109,7 +117,10 @@ def _as_plain_json(text: str) -> str:
 
 
 def _blank_out(pattern: re.Pattern[str], text: str) -> str:
-    """Line breaks stay, so that an error's line and column are those of the original."""
+    """Overwrite each match of the pattern with spaces, except a match of its group `kept`.
+
+    Line breaks stay, so that an error's line and column are those of the original.
+    """
 
     def blank(found: re.Match[str]) -> str:
         if found["kept"]:
@@ -125,12 +136,14 @@ def _indent_of(plain: str) -> str:
 
 
 def _nested(keys: list[str], value: Json) -> Json:
+    """Wrap the value in one object for each key: `["a", "b"]` gives `{"a": {"b": value}}`."""
     for key in reversed(keys):
         value = {key: value}
     return value
 
 
 def _scan_object(plain: str, opening_brace: int) -> _ObjectPositions:
+    """Locate the members of the object that opens at that offset. `plain` must be valid JSON."""
     values = {}
     key_starts = {}
     value_end = None
@@ -151,7 +164,10 @@ def _skip_separators(plain: str, position: int) -> int:
 
 
 def _append_member(text: str, parent: _ObjectPositions, key: str, value: Json, layout: _Layout, depth: int) -> str:
-    """After any comment that follows the last member, so that the comment stays with it."""
+    """Return the text with a new last member in `parent`.
+
+    The new member goes after any comment that follows the previous member, so that the comment is not displaced.
+    """
     before = text[: parent.closing_brace].rstrip()
     after = text[parent.closing_brace :]
     last_end = parent.last_value_end

@@ -1,4 +1,8 @@
-"""Decides what an entry will say, given what it said before. No I/O."""
+"""Decides what `install` will write in an entry, given what the entry said before, and describes the change. No I/O.
+
+The user's earlier options, variables and other fields are kept. Credentials are dropped if the entry moves to another
+host.
+"""
 
 import itertools
 import os
@@ -27,7 +31,7 @@ class InstallRequest:
     program: list[str]
     options: WrittenOptions
     variables: dict[str, str]
-    # The names of the secrets in the shell.
+    # The names of the secret variables that are set in the shell. Their values are never written.
     secrets: list[str]
 
     @property
@@ -36,7 +40,10 @@ class InstallRequest:
 
 
 def plan(earlier: Entry, request: InstallRequest) -> Entry:
-    """Return the entry to write. If there is no earlier entry, `earlier` has only a name."""
+    """Return the entry to write: `earlier`, merged with the request and the client's defaults.
+
+    For a new entry, `earlier` has a name and no fields.
+    """
     app = earlier.app
     options, variables = _with_remote_headers(earlier) if earlier.is_remote else (earlier.options, earlier.variables)
     if earlier.fields and _host_of(earlier.address) != _host_of(
@@ -69,12 +76,20 @@ def plan(earlier: Entry, request: InstallRequest) -> Entry:
 
 
 def _was_written_by_install(program: list[str]) -> bool:
-    """Return True for an absolute path to the bridge, which may be out of date. Any other is the user's own choice."""
+    """Return True if the program is an absolute path to the bridge, or to Python with `-m mcp_remote_trio`.
+
+    Such a path may be out of date, so `install` replaces it. Any other program, such as `uvx mcp-remote-trio`, is the
+    user's own choice and is kept.
+    """
     return os.path.isabs(program[0]) and program[1:] in ([], ["-m", "mcp_remote_trio"])
 
 
 def _with_remote_headers(remote: Entry) -> tuple[WrittenOptions, dict[str, str]]:
-    """Turn a remote server's headers into options. A secret moves to a variable, since arguments are public."""
+    """Convert a remote server's entry into options and variables, with a `--header` for each of its headers.
+
+    A literal value may be a secret, and other users can see a process's arguments. So the value moves to a variable:
+    `X-Key: abc` becomes `X-Key: ${HEADER_X_KEY}`.
+    """
     variables = remote.variables
     options = []
     for name, value in remote.remote_headers.items():
@@ -90,20 +105,23 @@ def _host_of(address: str) -> str:
 
 
 def changes(earlier: Entry, later: Entry) -> list[str]:
-    """Return a line for each thing that went or came. No secret is shown."""
+    """Return a diff of two entries: a "-" line for each setting removed, and a "+" line for each one added.
+
+    Possible secrets are masked.
+    """
     before, after = dict(_facts(earlier)), dict(_facts(later))
     went = [f"  - {shown}" for fact, shown in before.items() if fact not in after]
     return went + [f"  + {shown}" for fact, shown in after.items() if fact not in before]
 
 
 def _facts(entry: Entry) -> Iterator[tuple[str, str]]:
-    """Yield each thing that the entry says: once as it is, to compare, and once as it may be shown."""
+    """Yield a pair for each of the entry's settings: its exact value, to compare, and its masked text, to show."""
     if entry.program:
         yield repr(entry.program), entry.shown_program
     options = entry.options
     for fact, shown in zip([options.gateway, *options.options], options.shown, strict=True):
         yield repr(fact), command_line(shown)
-    # Those of another bridge's options that we lack.
+    # Options that this bridge does not know, such as another bridge's. Only their names are shown.
     known = set(itertools.chain(*options.options))
     for word in entry.arguments:
         flag = word.partition("=")[0]

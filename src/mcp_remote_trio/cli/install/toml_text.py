@@ -1,7 +1,8 @@
 """Sets or removes one value in TOML, and leaves the rest as it was. No I/O.
 
-tomlkit makes the edit, but it can move a neighbour's keys under a new header, and it takes the comments
-above a table for the end of the one before. So its result is mended, and then checked.
+tomlkit makes the edit, but it has two faults. It can move a neighbour's keys under a new header, and it treats the
+comments above a table as the end of the previous table. So the comments are put back in place, and the result is
+parsed again to verify that only the one value has changed.
 """
 
 import collections
@@ -19,11 +20,11 @@ _REMOVED = object()
 
 
 def set_value(text: str, path: list[str], value: Json) -> str:
-    """Raises ValueError if that cannot be done safely."""
+    """Return the text with `value` set at `path`. Raise ValueError if that would change any other value."""
     expected = tomllib.loads(text)
     _put(expected, path, value)
     plain = text.replace("\r\n", "\n").removesuffix("\n") + "\n" if text else ""
-    # Among dotted keys a header would capture those that follow, and an inline table does not.
+    # Try a `[table]` header, and then an inline table. Among dotted keys, a header would capture the keys after it.
     for is_inline in (False, True):
         try:
             changed = _with_comments_in_place(plain, _edited(plain, path, value, is_inline))
@@ -39,6 +40,7 @@ def remove_value(text: str, path: list[str]) -> str:
 
 
 def _put(table: Any, path: list[str], value: Json) -> None:
+    """Set the value at `path` in nested tables, in place, or delete it if the value is `_REMOVED`."""
     for key in path[:-1]:
         table = table.setdefault(key, {})
     if value is _REMOVED:
@@ -48,6 +50,7 @@ def _put(table: Any, path: list[str], value: Json) -> None:
 
 
 def _edited(text: str, path: list[str], value: Json, is_inline: bool) -> str:
+    """Return the text as tomlkit edits it, not yet repaired or verified."""
     document = tomlkit.parse(text)
     table: Any = document
     if len(path) > 1 and path[0] not in document:
@@ -67,7 +70,11 @@ def _as_inline(value: Json) -> Json:
 
 
 def _with_comments_in_place(before: str, after: str) -> str:
-    """No comment on a line of its own is lost, and none is parted from the table below it."""
+    """Return the edited text with its whole-line comments repaired, by a diff against the text before the edit.
+
+    A comment that the edit dropped is restored. Inserted lines move above any comments that they follow, so that
+    those comments stay with the table below.
+    """
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     lost = collections.Counter(filter(_is_comment, old)) - collections.Counter(new)
     lines: list[str] = []
@@ -92,7 +99,10 @@ def _is_comment(line: str) -> bool:
 
 
 def _without_empty_tables(value: Json) -> Json:
-    """A table that was only implied goes with its last key."""
+    """Drop empty tables at every depth, so that two documents can be compared.
+
+    A table with no header of its own, such as `mcp_servers`, vanishes when its last key is removed.
+    """
     if not isinstance(value, dict):
         return value
     members = {key: _without_empty_tables(item) for key, item in value.items()}
