@@ -1,11 +1,17 @@
-"""Holds a request while the gateway needs a sign-in, or cannot be reached at the start.
+"""Holds a request while the gateway needs a sign-in, or cannot be reached at startup.
 
-A person or a network may take minutes, and a client will not. So each request is held for as long as the client
-waits, and is then answered here in a way that lets the client carry on. It is told when its lists have changed.
+A person or a network may take minutes, and a client times out sooner. So each request is held for as long as its
+client will wait, and then gets a placeholder answer that lets the client carry on:
 
-What the gateway last answered to a client's opening, for when the next one has to be answered in its place.
+    an opening (`initialize` or discovery)   the gateway's last answer to one, cached on disk, or else a generic one
+    `tools/list`                             one placeholder tool, whose description says what is wrong
+    any other list                           an empty list
+    `tools/call`                             a tool error that says what is wrong
 
-It is one file for each account and era: {"version": 1, "result": ...}. A file that cannot be used is only ignored.
+Once the gateway answers, the client is notified that those lists have changed.
+
+An outage is waited out only if the cache shows that the gateway has worked before, so a mistyped URL fails at once. A
+request is resent after a sign-in only if `may_resend` allows it.
 """
 
 import contextlib
@@ -72,36 +78,9 @@ from ..protocol.versions import (
 )
 from .sign_in_holds import SignInHolds, hold_seconds
 
-FORMAT_VERSION = 1
-_KEPT = ("capabilities", "instructions", "serverInfo")
-
-
-class LastOpening:
-    def __init__(self, folder: Path, account: Account) -> None:
-        self._folder = folder
-        self._account = account
-
-    async def recall(self, method: str) -> JsonObject:
-        with contextlib.suppress(OSError, ValueError):
-            record = as_object(json.loads(await trio.Path(self._path(method)).read_bytes()))
-            if record.get("version") == FORMAT_VERSION:
-                return object_at(record, "result")
-        return {}
-
-    async def remember(self, method: str, result: JsonObject) -> None:
-        kept = {key: result[key] for key in _KEPT if key in result}
-        if kept != await self.recall(method):
-            with contextlib.suppress(OSError, TypeError):  # Part of a very large one may be on disk.
-                content = json.dumps({"version": FORMAT_VERSION, "result": kept}).encode()
-                await trio.Path(self._folder).mkdir(0o700, parents=True, exist_ok=True)
-                await trio.to_thread.run_sync(write_atomically, self._path(method), content)
-
-    def _path(self, method: str) -> Path:
-        return state_file(self._folder, "opening", f"{self._account.key} {method}", ".json")
-
-
 log = logging.getLogger(__name__)
 
+# The placeholder tools. One of them is listed while the gateway's own tools cannot be.
 SIGN_IN_TOOL = "mcp_remote_sign_in"
 CONNECT_TOOL = "mcp_remote_connect"
 _OPENINGS = (INITIALIZE, DISCOVER)
@@ -112,8 +91,47 @@ _RECONNECT = (
     "are missing. Once they have signed in, they can reconnect it to get those."
 )
 
+# The version of `LastOpening`'s files, and the parts of a result that they keep.
+FORMAT_VERSION = 1
+_CACHED_KEYS = ("capabilities", "instructions", "serverInfo")
+
+
+class LastOpening:
+    """A disk cache of the gateway's last answer to an opening, for when the next must be answered without the gateway.
+
+    There is one file for each account and opening method: {"version": 1, "result": ...}. A file that cannot be read
+    or written is ignored.
+    """
+
+    def __init__(self, folder: Path, account: Account) -> None:
+        self._folder = folder
+        self._account = account
+
+    async def recall(self, method: str) -> JsonObject:
+        """Return the cached result for that method, or an empty object if there is none."""
+        with contextlib.suppress(OSError, ValueError):
+            record = as_object(json.loads(await trio.Path(self._path(method)).read_bytes()))
+            if record.get("version") == FORMAT_VERSION:
+                return object_at(record, "result")
+        return {}
+
+    async def remember(self, method: str, result: JsonObject) -> None:
+        """Cache the result's capabilities, instructions and server info, if they have changed."""
+        kept = {key: result[key] for key in _CACHED_KEYS if key in result}
+        if kept != await self.recall(method):
+            # `json.dumps` raises TypeError for a very large result, part of which is spooled to disk.
+            with contextlib.suppress(OSError, TypeError):
+                content = json.dumps({"version": FORMAT_VERSION, "result": kept}).encode()
+                await trio.Path(self._folder).mkdir(0o700, parents=True, exist_ok=True)
+                await trio.to_thread.run_sync(write_atomically, self._path(method), content)
+
+    def _path(self, method: str) -> Path:
+        return state_file(self._folder, "opening", f"{self._account.key} {method}", ".json")
+
 
 class Holding(PeerProxy):
+    """The layer that holds and retries a request during a sign-in or a startup outage, and answers it if time is up."""
+
     def __init__(
         self, inner: Peer, credentials: Credentials, sign_in: SharedSignIn | None, supervisor: Supervisor
     ) -> None:
@@ -127,20 +145,23 @@ class Holding(PeerProxy):
         self._holds = SignInHolds(settings, sign_in) if sign_in else None
         if sign_in:
             sign_in.observers.append(self._after_sign_in)
-        self._reaching = SharedWork(supervisor, self._reach, name="Connecting", seconds=math.inf, outlives_waiters=True)
-        # While a gateway that has worked before has yet to answer: the latest request that waits for it, and why.
-        self._is_awaited = False
+        self._reaching = SharedWork(
+            supervisor, self._retry_until_reached, name="Connecting", seconds=math.inf, outlives_waiters=True
+        )
+        # True while a gateway that worked in an earlier run has yet to answer in this one.
+        self._awaits_gateway = False
         self._has_been_reached = False
+        # During an outage: the latest request that is held, and the latest error's text.
         self._waiting: tuple[Request, Caller] | None = None
         self._outage = "It has not answered."
-        # When the client began to wait for the bridge to start, and for its lists. It asks for those one by one.
+        # When the client began to wait for its opening, and for its lists. The lists share one timeout.
         self._start_began_at: float | None = None
         self._lists_began_at: float | None = None
         self._has_answered_opening = False
-        # The capabilities whose lists we have answered in the gateway's place.
+        # The capabilities, such as "tools", whose lists got a placeholder and need a `list_changed` notification.
         self._stale_lists: set[str] = set()
         self._handshake_client: Caller | None = None
-        # Each challenge in a tool's result that a sign-in has answered. Another sign-in would not help.
+        # The challenges from tools' results that have led to a sign-in. If one comes again, another would not help.
         self._answered_challenges: set[str] = set()
 
     async def call(self, request: Request, caller: Caller) -> Json:
@@ -149,29 +170,34 @@ class Holding(PeerProxy):
         elif request.method == LISTEN:
             caller = _Subscriber(caller, self._stale_lists)
         if request.method in _OPENINGS and request.client.has_model and not self._has_been_reached:
-            self._is_awaited = bool(await self._last_opening.recall(request.method))
+            self._awaits_gateway = bool(await self._last_opening.recall(request.method))
         while True:
             try:
                 return await self._forward(request, caller)
             except SignInRequired as need:
-                self._has_been_reached, self._is_awaited = True, False
+                self._has_been_reached, self._awaits_gateway = True, False
                 if self._sign_in is None or not may_resend(request, need):
                     raise
-                if request.method == PING:  # A client's keep-alive is nobody asking for anything.
+                if request.method == PING:  # A keep-alive is no reason to start a sign-in.
                     return {}
                 if not await self._hold_for_sign_in(request, caller, need):
-                    return await self._answer_meanwhile(request, SIGN_IN_TOOL, self._sign_in.notice)
+                    return await self._placeholder_answer(request, SIGN_IN_TOOL, self._sign_in.notice)
             except BridgeError as error:
                 is_held = request.method in (*_OPENINGS, *LISTS, LISTEN, PING)
-                if not (self._is_awaited and is_held and _is_an_outage(error)):
+                if not (self._awaits_gateway and is_held and _is_an_outage(error)):
                     raise
                 if request.method == PING:
                     return {}
                 if not await self._hold_for_gateway(request, caller, error):
                     notice = f"This server cannot be reached, and its tools will appear once it can. {self._outage}"
-                    return await self._answer_meanwhile(request, CONNECT_TOOL, notice)
+                    return await self._placeholder_answer(request, CONNECT_TOOL, notice)
 
     async def _forward(self, request: Request, caller: Caller) -> Json:
+        """Make one attempt at a request.
+
+        A call to a placeholder tool lists the gateway's tools instead, which raises if the sign-in or the outage is
+        not over.
+        """
         if request.method == CALL_TOOL and request.param("name") in (SIGN_IN_TOOL, CONNECT_TOOL):
             await self._inner.call(own_request(LIST_TOOLS, {}, request), caller)
             await self._announce_stale_lists()  # The person may have signed in at a terminal.
@@ -181,7 +207,7 @@ class Holding(PeerProxy):
         try:
             result = await (self._open if request.method in _OPENINGS else self._inner.call)(request, caller)
         except RpcError as error:
-            # Not knowing better, we told the client that the gateway has every kind of list.
+            # Our placeholder opening may have promised a kind of list that the gateway does not have.
             if self._has_answered_opening and request.method in LISTS and error.code == METHOD_NOT_FOUND:
                 return {LISTS[request.method]: []}
             raise
@@ -190,19 +216,27 @@ class Holding(PeerProxy):
         return result
 
     async def _open(self, request: Request, caller: Caller) -> Json:
-        """An address that is down may also stay silent, for longer than the client waits."""
-        seconds = hold_seconds(request.client, request.method) if self._is_awaited else math.inf
+        """Forward an opening, and cache its result.
+
+        While the gateway is awaited, time out before the client does: a host that is down may stay silent and never
+        refuse the connection.
+        """
+        seconds = hold_seconds(request.client, request.method) if self._awaits_gateway else math.inf
         with trio.move_on_at(request.arrived_at + seconds):
             result = await self._inner.call(request, caller)
-            self._has_been_reached, self._is_awaited = True, False
+            self._has_been_reached, self._awaits_gateway = True, False
             if request.client.has_model or self._credentials.authorizer.last_grant is not None:
                 self._supervisor.start_soon(self._last_opening.remember, request.method, as_object(result))
             return result
         raise NotDelivered(f"{self._settings.gateway.authority} has not answered in {seconds:.0f} s.")
 
     def _start_of_wait(self, request: Request) -> float:
+        """Return when the client's timeout for this request began, which may be before the request arrived.
+
+        Some clients (`has_one_start`) have one timeout for their opening and their first lists together.
+        """
         if request.method in _OPENINGS:
-            # A client may send the one, and the other while that is unanswered.
+            # A client may send one kind of opening, and then the other while the first is unanswered.
             if self._start_began_at is None or not request.client.has_one_start:
                 self._start_began_at = request.arrived_at
             return self._start_began_at
@@ -215,18 +249,18 @@ class Holding(PeerProxy):
         return self._lists_began_at
 
     async def _hold_for_gateway(self, request: Request, caller: Caller, error: BridgeError) -> bool:
-        """Return whether the gateway answered before the client would have given up."""
+        """Wait for an outage to end. Return True if the gateway answered before the client would have timed out."""
         self._waiting, self._outage = (request, caller), str(error)
         with trio.move_on_at(self._start_of_wait(request) + hold_seconds(request.client, request.method)):
             await self._reaching.run()
             return True
         return False
 
-    async def _reach(self) -> None:
-        """Ask the gateway for its tools until it gives any answer."""
+    async def _retry_until_reached(self) -> None:
+        """Retry `tools/list` with backoff until the gateway gives any answer, and then announce the stale lists."""
         log.warning("%s Waiting for it.", self._outage)
         pauses = Backoff(first=0.25, cap=10)
-        while self._is_awaited and self._waiting:
+        while self._awaits_gateway and self._waiting:
             await trio.sleep(pauses.next())
             request, caller = self._waiting
             try:
@@ -235,22 +269,26 @@ class Holding(PeerProxy):
                 self._outage = str(error)
                 if _is_an_outage(error):
                     continue
-            self._has_been_reached, self._is_awaited, self._waiting = True, False, None
+            self._has_been_reached, self._awaits_gateway, self._waiting = True, False, None
         await self._announce_stale_lists()
 
     async def _hold_for_sign_in(self, request: Request, caller: Caller, need: SignInRequired) -> bool:
-        """Return whether the person signed in before the client would have given up."""
+        """Wait for a sign-in. Return True if the person signed in before the client would have timed out."""
         try:
             return self._holds is not None and await self._holds.hold(
                 request, caller, need, self._start_of_wait(request)
             )
         except BridgeError:
-            # In the pause after a failure no sign-in begins, so none would end and clear these.
+            # No sign-in starts in the pause after a failed one, so `_after_sign_in` would not reset these.
             self._start_began_at = self._lists_began_at = None
             raise
 
     async def _with_challenge_answered(self, result: JsonObject, request: Request, caller: Caller) -> JsonObject:
-        """Sign in if a tool's error asks for that. The tool may have done some work, so it is not sent again."""
+        """Refresh the tokens or sign in if a tool's error result asks for that. Return the result with a note added.
+
+        The tool may have done some work, so the call is not resent. The note tells the model what to do next. A
+        result with no challenge is returned unchanged.
+        """
         found = object_at(result, "_meta").get(_CHALLENGE_KEY)
         header = ", ".join(map(as_text, found if isinstance(found, list) else [found]))
         if not header:
@@ -275,7 +313,8 @@ class Holding(PeerProxy):
             note = str(error)
         return with_note(result, note)
 
-    async def _answer_meanwhile(self, request: Request, stand_in_tool: str, notice: str) -> Json:
+    async def _placeholder_answer(self, request: Request, stand_in_tool: str, notice: str) -> Json:
+        """Answer a request in the gateway's place, as the module's table shows. Any other raises AuthError."""
         if request.method in _OPENINGS:
             self._has_answered_opening = True
             self._stale_lists.add("tools")
@@ -292,6 +331,7 @@ class Holding(PeerProxy):
         raise AuthError(notice)
 
     async def _after_sign_in(self, has_succeeded: bool) -> None:
+        """Reset the timers and the link offer when a sign-in ends. If it succeeded, announce the stale lists."""
         self._start_began_at = self._lists_began_at = None
         if self._holds:
             await self._holds.start_afresh()
@@ -299,20 +339,22 @@ class Holding(PeerProxy):
             await self._announce_stale_lists()
 
     async def _announce_stale_lists(self) -> None:
+        """Send a handshake client `list_changed` for each stale list. `_Subscriber` does so for a stateless client."""
         while self._handshake_client and self._stale_lists:
             change = LIST_CHANGES[self._stale_lists.pop()]
             await self._handshake_client.notify(Notification(change.notification))
 
 
 def _is_an_outage(error: BridgeError) -> bool:
-    """A wrong certificate and a 429 come from a gateway that is up."""
+    """Return True if the error suggests that the gateway is down. A TLS error or a 429 comes from one that is up."""
     return error.is_transient and not isinstance(error, TlsError | Throttled)
 
 
 class FollowUpGate(PeerProxy):
-    """For the calls that we make after a tool has run, such as for its file's chunks.
+    """Waits for a sign-in and retries, for the bridge's own calls after a tool has run, such as for a file's chunks.
 
-    Were their refusal left to `Holding`, it could only send the client's call again.
+    If SignInRequired from such a call reached `Holding`, that layer could only resend the client's whole call, which
+    would run the tool twice.
     """
 
     def __init__(self, inner: Peer, sign_in: SharedSignIn) -> None:
@@ -335,8 +377,9 @@ class FollowUpGate(PeerProxy):
 
 
 def _opening_result(request: Request, last_time: JsonObject) -> JsonObject:
+    """Build an answer to an opening from the cached one. With nothing cached, offer every kind of list."""
     capabilities = object_at(last_time, "capabilities") if last_time else {name: {} for name in LIST_CHANGES}
-    # We answer its lists for now, and will have to say that they have changed.
+    # The lists will be placeholders at first, so the client must expect `list_changed` notifications.
     for name in LIST_CHANGES.keys() & {"tools", *capabilities}:
         capabilities[name] = object_at(capabilities, name) | {"listChanged": True}
     identity = last_time.get("serverInfo") or {"name": NAME, "version": __version__}
@@ -347,7 +390,10 @@ def _opening_result(request: Request, last_time: JsonObject) -> JsonObject:
 
 
 class _Subscriber(CallerProxy):
-    """A stateless client hears of changes only on a subscription, once that is acknowledged."""
+    """Sends a stateless client `list_changed` for each stale list, once its subscription is acknowledged.
+
+    Such a client can hear of changes in no other way.
+    """
 
     def __init__(self, caller: Caller, stale_lists: set[str]) -> None:
         super().__init__(caller)

@@ -1,6 +1,7 @@
-"""Keeps the client's requests waiting for a sign-in, each for as long as the client will bear.
+"""Keeps the client's requests waiting for a sign-in, each until just before the client would time out.
 
-Has the client show the sign-in's link to the person, by URL elicitation. The model never sees that.
+Meanwhile, a client that supports URL elicitation is asked to show the sign-in link to the person. The model never
+sees that request. `holding.py` answers a request whose time runs out.
 """
 
 import contextlib
@@ -34,17 +35,17 @@ from ..settings import Settings
 
 
 def can_show_a_link(request: Request) -> bool:
-    """Whether the client can be asked to, during this request."""
+    """Return True if the client supports URL elicitation, and can be sent one during this request."""
     if "url" not in object_at(request.client_capabilities, "elicitation"):
         return False
     return request.method in METHODS_WITH_ROUNDS or (request.method == LIST_TOOLS and not stateless_version(request))
 
 
 class LinkOffer:
-    """For one sign-in. The client shows its link once, unless the person turns it down."""
+    """The state of asking the client to show one sign-in's link. Once the person accepts, it is not shown again."""
 
     def __init__(self, gateway: Url) -> None:
-        # While a handshake client has the question.
+        # True while a handshake client has been asked, and has not answered.
         self.is_open = False
         self._is_accepted = False
         self._gateway = gateway
@@ -53,10 +54,11 @@ class LinkOffer:
 
     @property
     def stands(self) -> bool:
-        """Whether the person has the link."""
+        """Whether the person has the link: the client is showing it, or they have accepted it."""
         return self.is_open or self._is_accepted
 
     async def make(self, invitation: Invitation, request: Request, caller: Caller) -> None:
+        """Ask the client to show the link, and record whether the person accepts. An error counts as a refusal."""
         code = f" The code is {invitation.user_code}." if invitation.user_code else ""
         params = {
             "mode": "url",
@@ -70,7 +72,7 @@ class LinkOffer:
                 self._accepted_by = None if stateless_version(request) else caller
 
     async def complete(self) -> None:
-        """So that a handshake client can close its dialog."""
+        """Tell the handshake client that accepted the link that the sign-in is over, so it can close its dialog."""
         if self._accepted_by is not None:
             await self._accepted_by.notify(Notification(ELICITATION_COMPLETE, {"elicitationId": self._id}))
 
@@ -90,11 +92,13 @@ class _Hold:
     # When the client's own time-out began to run.
     began_at: float
     scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
-    # Held while a stateless client has our question.
+    # Locked while a stateless client has been asked to show the link, and has not answered.
     question: trio.Lock = attrs.field(factory=trio.Lock)
 
 
 class SignInHolds:
+    """The requests that wait for a sign-in. They share one `LinkOffer`, on which their deadlines depend."""
+
     def __init__(self, settings: Settings, sign_in: SharedSignIn) -> None:
         self._settings = settings
         self._sign_in = sign_in
@@ -102,7 +106,10 @@ class SignInHolds:
         self._link_offer = LinkOffer(settings.gateway)
 
     async def hold(self, request: Request, caller: Caller, need: SignInRequired, began_at: float) -> bool:
-        """Returns whether the person signed in before the client would have given up."""
+        """Wait for the sign-in. Return True if the person signed in before the client would have timed out.
+
+        `began_at` is when the client's timeout for this request began.
+        """
         hold = _Hold(request, caller, began_at)
         self._holds.add(hold)
         self._set_deadline(hold)
@@ -112,19 +119,23 @@ class SignInHolds:
                     nursery.start_soon(self._offer_link, hold)
                 with hold.scope:
                     await self._sign_in.finish(need)
-                # A stateless client's request has ended with our question, and no tool may run until it is back.
+                # Asking a stateless client ends its request. No tool may run until it retries with the answer.
                 async with hold.question:
                     return not hold.scope.cancel_called
         finally:
             self._holds.remove(hold)
 
     async def start_afresh(self) -> None:
-        """When a sign-in has ended, in any way."""
+        """Complete the current link offer and prepare a new one. Call this when a sign-in ends, however it ends."""
         finished_offer, self._link_offer = self._link_offer, LinkOffer(self._settings.gateway)
         await finished_offer.complete()
 
     def _set_deadline(self, hold: _Hold) -> None:
-        """A person who has no link can only get it from the model, so then a long hold would gain nothing."""
+        """Set when a hold ends. There is no deadline at a terminal, or while a stateless client has our question.
+
+        A person with no browser and no link can get the link only from the model, once the request is answered. A
+        long hold would only delay that, so it is then capped at the limit for an unknown client.
+        """
         person = self._sign_in.person
         has_link = person.has_browser or self._link_offer.stands
         seconds = hold_seconds(hold.request.client, hold.request.method)
@@ -140,17 +151,18 @@ class SignInHolds:
             self._set_deadline(hold)
 
     async def _offer_link(self, hold: _Hold) -> None:
+        """Ask this request's client to show the link, unless the person has it already, and update the deadlines."""
         invitation = await self._sign_in.unseen_invitation()
         offer = self._link_offer
         if offer.stands:
             return
         try:
             if stateless_version(hold.request):
-                # It may never come back, so its question does not count for other requests until it has.
+                # A stateless client may never answer, so the offer counts for other requests only once accepted.
                 async with hold.question:
                     self._set_deadline(hold)
                     await offer.make(invitation, hold.request, hold.caller)
-                    hold.began_at = trio.current_time()  # Its answer has come in a new request.
+                    hold.began_at = trio.current_time()  # The answer came in a new request, with a new timeout.
             else:
                 offer.is_open = True
                 self._set_deadlines()
@@ -158,5 +170,6 @@ class SignInHolds:
         finally:
             offer.is_open = False
             self._set_deadlines()
-        if not offer.stands and not self._sign_in.person.has_browser:  # They have turned down their only way in.
+        # The person has declined the link and has no browser tab, so waiting any longer is pointless.
+        if not offer.stands and not self._sign_in.person.has_browser:
             hold.scope.cancel()

@@ -1,7 +1,8 @@
-"""Keeps a slow tool's result from being lost to the client's time-out.
+"""Keeps a slow tool's result from being lost to the client's timeout.
 
-While a call is silent, the client is sent progress. If the client would cut the call even so, it is told in time that
-the tool is still running, and `mcp_remote_wait` collects the result. The tool runs once either way.
+While a call is silent, `Heartbeats` sends the client progress notifications, which restart many clients' timeouts.
+For a client that would time out even so, `KeptCalls` answers in time that the tool is still running, and the model
+collects the result with `mcp_remote_wait`. The tool runs once either way.
 """
 
 import json
@@ -46,15 +47,17 @@ WAIT_ENTRY: JsonObject = {
     "inputSchema": {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]},
     "annotations": {"readOnlyHint": True},
 }
+# A call gets a heartbeat after this long with no progress.
 SILENT_SECONDS = 10
 MAX_KEPT_CALLS = 32
 # A call that nobody has waited on for so long is cancelled, or its result is dropped.
 KEPT_SECONDS = 3600
+# How much a heartbeat adds to the progress.
 _SMALLEST_STEP = 0.001
 
 
 class Heartbeats(PeerProxy):
-    """Sends progress for silent calls. One task does so for all of them, so that a quick call pays for none."""
+    """Sends progress notifications for silent tool calls. One task serves all calls, so a quick call starts no task."""
 
     def __init__(self, inner: Peer, supervisor: Supervisor) -> None:
         super().__init__(inner)
@@ -73,6 +76,7 @@ class Heartbeats(PeerProxy):
             self._running.remove(progress)
 
     async def _beat(self) -> None:
+        """Send each call a heartbeat when one is due, until no call is running."""
         try:
             while self._running:
                 await trio.sleep_until(min(progress.sent_at for progress in self._running) + SILENT_SECONDS)
@@ -84,7 +88,10 @@ class Heartbeats(PeerProxy):
 
 
 class _RisingProgress(CallerProxy):
-    """Progress has to rise. A heartbeat adds so little that the gateway's next figure can nearly always stand."""
+    """Merges heartbeats with one call's real progress, and keeps the figure increasing, as MCP requires.
+
+    A heartbeat adds so little that the gateway's next figure can nearly always be passed on unchanged.
+    """
 
     def __init__(self, caller: Caller, request: Request) -> None:
         super().__init__(caller)
@@ -93,6 +100,7 @@ class _RisingProgress(CallerProxy):
         self._has_beaten = False
 
     async def beat(self) -> None:
+        """Repeat the latest progress, which `notify` then raises by the smallest step."""
         self._has_beaten = True
         await self.notify(Notification(PROGRESS, self._latest))
 
@@ -110,10 +118,15 @@ class _RisingProgress(CallerProxy):
 
 
 class _KeptCall:
-    """A call that runs in a task of its own. Its progress and its questions go to the request that waits on it now."""
+    """A tool call that runs in a task of its own, and so can outlive the request that started it.
+
+    It is the `Caller` for the layers below. Progress goes to each request that is waiting for the call, and a
+    question from the gateway goes to the latest of them.
+    """
 
     def __init__(self, request: Request, caller: Caller) -> None:
         self.request = attrs.evolve(request, files=OpenFiles().share(request.files))
+        # The id of the latest request that waited, by which the client may cancel the call.
         self.latest_id = request.id
         self.waiters: dict[Request, Caller] = {}
         self.has_waiter = trio.Event()
@@ -122,6 +135,7 @@ class _KeptCall:
         self._client = caller
 
     async def ask(self, request: Request) -> Json:
+        """Pass a question to the latest waiting request's client. If no request is waiting, wait for one."""
         request.on_forwarded()
         while not self.waiters:
             self.has_waiter = trio.Event() if self.has_waiter.is_set() else self.has_waiter
@@ -138,7 +152,7 @@ class _KeptCall:
 
 
 class KeptCalls(PeerProxy):
-    """Answers a call before the client would cut it, and keeps the call running for `mcp_remote_wait`."""
+    """Answers a tool call before the client would time out, and keeps the call running for `mcp_remote_wait`."""
 
     def __init__(self, inner: Peer, entry_of: Callable[[str], JsonObject], supervisor: Supervisor) -> None:
         """`entry_of` gives a tool's entry in the listing, by its name."""
@@ -167,7 +181,11 @@ class KeptCalls(PeerProxy):
         return await self._wait(call_id, self._kept[call_id], request, caller)
 
     async def notify(self, note: Notification) -> None:
-        """A cancellation may cross our answer on its way. It goes no further: the transport sends its own."""
+        """Cancel the kept call that a cancellation names, and forward any other notification.
+
+        A cancellation arrives here if it crossed our "still running" answer on the way. It is not forwarded, since
+        the transport sends its own.
+        """
         if note.method != CANCELLED:
             await self._inner.notify(note)
             return
@@ -177,9 +195,13 @@ class KeptCalls(PeerProxy):
                 call.scope.cancel()
 
     async def _wait(self, call_id: str, call: _KeptCall, request: Request, caller: Caller) -> Json:
+        """Return the call's result, or a "still running" answer if the client is about to time out.
+
+        If no more calls can be kept, go on waiting. Cancelling this wait cancels the call.
+        """
         call.waiters[request], call.latest_id, call.scope.deadline = caller, request.id, math.inf
         call.has_waiter.set()
-        # A little after the layers beneath would answer, since theirs is the better answer.
+        # Answer a little later than a layer below, such as `Holding`, would: its answer says more than ours.
         limit = request.client.call_seconds
         deadline = request.arrived_at + (2 * seconds_to_answer(limit) + limit) / 3
         try:
@@ -188,7 +210,7 @@ class KeptCalls(PeerProxy):
             if not call.outcome.settled.is_set() and (call_id in self._kept or self._make_room()):
                 self._kept[call_id] = call
                 call.scope.relative_deadline = KEPT_SECONDS
-                return self._stand_in(call_id, request)
+                return self._still_running_result(call_id, request)
             await call.outcome.settled.wait()
         except trio.Cancelled:
             call.request.cancellation.update(request.cancellation)
@@ -202,14 +224,21 @@ class KeptCalls(PeerProxy):
         return await call.outcome.get()
 
     def _make_room(self) -> bool:
-        """Drop the oldest result that nobody has collected, if need be. No tool is stopped to make room."""
+        """Return True if another call can be kept, after dropping the oldest uncollected result if need be.
+
+        A tool that is still running is never stopped to make room.
+        """
         finished = [call_id for call_id, call in self._kept.items() if call.outcome.settled.is_set()]
         if len(self._kept) >= MAX_KEPT_CALLS and finished:
             self._kept.pop(finished[0]).scope.cancel()
         return len(self._kept) < MAX_KEPT_CALLS
 
-    def _stand_in(self, call_id: str, request: Request) -> JsonObject:
-        """Clients check a result against the tool's output schema, unless it is an error."""
+    def _still_running_result(self, call_id: str, request: Request) -> JsonObject:
+        """Return the result that tells the model to call `mcp_remote_wait`.
+
+        Clients validate a result against the tool's output schema, unless it is an error. So for a tool with a strict
+        schema, this result is marked as an error.
+        """
         advice = f"The tool is still running. Do not call it again: call {WAIT_TOOL} with"
         text = f"{advice} {json.dumps({'id': call_id})} to get its result."
         schema = self._entry_of(as_text(request.param("name"))).get("outputSchema")
@@ -220,6 +249,8 @@ class KeptCalls(PeerProxy):
         return tool_error(text)
 
     async def _run(self, call_id: str, call: _KeptCall) -> None:
+        """Run the call, and keep its result until it is collected, cancelled or expired."""
+
         async def run_to_its_end() -> Json:
             result = await self._inner.call(call.request, call)
             # The client would send a next round to `mcp_remote_wait`, so once a call is kept we answer its rounds.

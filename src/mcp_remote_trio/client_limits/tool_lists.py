@@ -1,4 +1,4 @@
-"""Gives the client the gateway's tools in a form in which it takes them all.
+"""Rewrites a `tools/list` result so that the client accepts every tool in it.
 
 Gemini CLI reads only a listing's first page, and the TypeScript SDK drops every tool for one malformed entry.
 """
@@ -17,7 +17,7 @@ from ..protocol.schemas import descendants, resolve
 from ..protocol.versions import stateless_version
 from .slow_calls import WAIT_ENTRY, WAIT_TOOL
 
-# What the specification says that each of a tool's optional fields is.
+# The type that the specification gives each of a tool's optional fields.
 _FIELD_TYPES: dict[str, type] = {"title": str, "description": str, "icons": list}
 _FIELD_TYPES |= dict.fromkeys(("outputSchema", "annotations", "execution", "_meta"), dict)
 _ANNOTATION_TYPES: dict[str, type] = {"title": str}
@@ -25,6 +25,8 @@ _ANNOTATION_TYPES |= dict.fromkeys(("readOnlyHint", "destructiveHint", "idempote
 
 
 class ToolLists(PeerProxy):
+    """The layer that joins a listing's pages, repairs its entries, and adds `mcp_remote_wait` where it is needed."""
+
     async def call(self, request: Request, caller: Caller) -> Json:
         listing = await self._inner.call(request, caller)
         if request.method != LIST_TOOLS or not has_tools(listing) or not request.client.has_model:
@@ -41,7 +43,10 @@ class ToolLists(PeerProxy):
         return listing
 
     async def _with_later_pages(self, first: JsonObject, request: Request, caller: Caller) -> JsonObject:
-        """Join as many pages as the client has room and time for. It can still ask for the rest itself."""
+        """Append as many later pages as fit the client's size limit and timeout.
+
+        If pages remain or one fails, the listing keeps a `nextCursor`, so the client can ask for the rest itself.
+        """
         pages, joined = Pages(self._inner.call, request, caller, first), [first]
         room = (request.client.max_line_bytes or UNKNOWN_CLIENT.max_result_bytes) * 0.99 - encode(first).size
         cursor, deadline = pages.cursor, request.arrived_at + seconds_to_answer(request.client.first_lists_seconds)
@@ -55,7 +60,11 @@ class ToolLists(PeerProxy):
 
 
 def _has_output_schema(head: JsonObject) -> bool:
-    """A long listing stays unparsed only if all else in it is well formed: see `blobs/tool_list.py`."""
+    """Return True if the tool has an output schema other than `{"type": "object"}`, and so may need repair.
+
+    No other fault needs looking for: a long listing stays unparsed only if the rest of it is well formed. See
+    `blobs/tool_list.py`.
+    """
     return "outputSchema" in head and head["outputSchema"] != {"type": "object"}
 
 
@@ -67,21 +76,26 @@ def with_valid_schemas(tool: JsonObject, is_stateless: bool) -> JsonObject | Non
     if "annotations" in tool:
         tool["annotations"] = _well_typed(tool["annotations"], _ANNOTATION_TYPES)
     output = tool.get("outputSchema")
-    if output is None or is_stateless:  # That era allows any schema for a result.
+    if output is None or is_stateless:  # The stateless protocol allows any schema for a result.
         return tool
-    # The SDK compiles each output schema as it reads the listing.
+    # The TypeScript SDK compiles each output schema as it reads the listing, and a broken `$ref` makes that fail.
     references = [node["$ref"] for node in descendants(output) if isinstance(node.get("$ref"), str)]
-    has_loose_end = any(item.startswith(("#/", "http")) and resolve(item, output) is None for item in references)
-    if output.get("type", "object") != "object" or has_loose_end:
+    has_broken_reference = any(item.startswith(("#/", "http")) and resolve(item, output) is None for item in references)
+    if output.get("type", "object") != "object" or has_broken_reference:
         return without(tool, "outputSchema")
     return tool | {"outputSchema": _as_object_schema(output)}
 
 
 def _well_typed(fields: JsonObject, types: dict[str, type]) -> JsonObject:
+    """Drop each field whose value is not of the type given for it. A field that is not in `types` stays."""
     return {key: value for key, value in fields.items() if isinstance(value, types.get(key, object))}
 
 
 def _as_object_schema(schema: JsonObject) -> JsonObject:
+    """Return the schema with `"type": "object"`, an object for each property, and only strings in `required`.
+
+    The boolean schemas `true` and `false` become their equivalents, `{}` and `{"not": {}}`.
+    """
     schema = _well_typed(schema, {"properties": dict, "required": list}) | {"type": "object"}
     if "properties" in schema:
         properties = schema["properties"].items()
