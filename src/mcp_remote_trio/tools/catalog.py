@@ -1,7 +1,7 @@
-"""The gateway's tools as it describes them: remembered from listings, or fetched when needed.
+"""A cache of the gateway's tool entries, filled from listings that pass through, or fetched when one is needed.
 
-A description is never forgotten, only marked as outdated. If a new listing fails, an outdated
-description still beats sending a file's path in place of its bytes.
+An entry is never evicted, only marked as outdated. If a new listing fails, the outdated entry is used: with no schema
+at all, the bridge would send a file's path in place of its bytes.
 """
 
 from ..blobs.tool_list import apart_from_listing, has_tools, named_tools, parse_tool
@@ -26,20 +26,23 @@ from ..protocol.messages import (
 )
 from ..protocol.paging import LISTING_SECONDS, list_tools
 
-# A change between two pages can move a tool past the cursor, so such a listing is made again.
+# A change between two pages can move a tool past the cursor, so the listing is retried, up to this many tries.
 _MAX_LISTINGS = 3
 
 
 class Catalog(PeerProxy):
+    """The layer that caches each tool from `tools/list`, and watches for changes. It alters no message."""
+
     def __init__(self, inner: Peer, supervisor: Supervisor) -> None:
         super().__init__(inner)
-        # Entries for `parse_tool`, by name.
+        # Each tool's entry by name. An entry may be unparsed until `remembered` first returns it.
         self._tools: dict[str, Json] = {}
-        # How many changes had been announced when each was asked for.
+        # The revision at which each tool was last listed.
         self._listed_at: dict[str, int] = {}
         self._in_latest_page: set[str] = set()
-        # Made when a name is first spelled otherwise than it is listed.
+        # Maps a canonical name to the listed name. It is built on the first miss.
         self._by_canonical_name: dict[str, str] | None = None
+        # Counts the times that the tools may have changed. An entry from an earlier revision is outdated.
         self._revision = 0
         # The revision at which every page was last read. Until the next change, a miss is final.
         self._complete_at: int | None = None
@@ -54,11 +57,12 @@ class Catalog(PeerProxy):
             self._remember(result, revision)
             if request.param("cursor") is None and has_tools(result) and result.get("nextCursor") is None:
                 self._single_page_at = revision
-        elif request.method in (INITIALIZE, LISTEN):  # Changes may have gone unheard.
+        elif request.method in (INITIALIZE, LISTEN):  # A notification may have been missed before this.
             self.note_change()
         return result
 
     def note_change(self) -> None:
+        """Mark every cached entry as outdated."""
         self._revision += 1
 
     @property
@@ -66,7 +70,10 @@ class Catalog(PeerProxy):
         return list(self._tools)
 
     def remembered(self, name: str) -> JsonObject:
-        """Return the tool's entry in the last listing that had it, or else an empty object."""
+        """Return the tool's cached entry, even if it is outdated, or else an empty object. Nothing is fetched.
+
+        Another spelling of the name, such as `Toolkit.Tool` for `Toolkit_Tool`, finds the entry too.
+        """
         if name not in self._tools:
             if self._by_canonical_name is None:
                 self._by_canonical_name = {canonical_name(listed): listed for listed in reversed(self._tools)}
@@ -77,7 +84,11 @@ class Catalog(PeerProxy):
         return tool
 
     async def describe(self, name: str, cause: Request, caller: Caller) -> JsonObject:
-        """The tool's entry, fetched if need be. Empty if the gateway lists no such tool."""
+        """Return the tool's entry, after listing the tools if it is missing or outdated. Empty for an unknown tool.
+
+        If the listing fails, return the outdated entry if there is one. An AuthError is always raised. `cause` is the
+        client's request that needs the entry.
+        """
         if self._revision not in (self._listed_at.get(name), self._complete_at):
             try:
                 await self._listing.run(cause, caller)
@@ -87,11 +98,14 @@ class Catalog(PeerProxy):
         return self.remembered(name)
 
     async def read_every_page(self, cause: Request, caller: Caller) -> None:
+        """Fetch the whole listing, unless all of it has been seen since the last change."""
         if self._revision not in (self._single_page_at, self._complete_at):
             await self._listing.run(cause, caller)
 
     def _remember(self, page: Json, revision: int) -> None:
+        """Cache the tools of one page, which was requested at that revision."""
         listed = {as_text(name): entry for name, entry in named_tools(page)}
+        # An unparsed entry keeps its whole page in memory, so copy out those that this page does not replace.
         for name in self._in_latest_page - listed.keys():
             self._tools[name] = apart_from_listing(self._tools[name])
         self._in_latest_page = set(listed)
@@ -100,6 +114,7 @@ class Catalog(PeerProxy):
         self._listed_at |= dict.fromkeys(listed, revision)
 
     async def _list_all(self, cause: Request, caller: Caller) -> None:
+        """Read every page through `call`, which caches them. Start again if the tools change meanwhile."""
         for _ in range(_MAX_LISTINGS):
             revision = self._revision
             try:
@@ -114,6 +129,8 @@ class Catalog(PeerProxy):
 
 
 class _ChangeWatcher(CallerProxy):
+    """Passes notifications on to the caller, and marks the catalog as outdated when the tool list changes."""
+
     def __init__(self, caller: Caller, catalog: Catalog) -> None:
         super().__init__(caller)
         self._catalog = catalog

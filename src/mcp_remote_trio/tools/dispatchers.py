@@ -1,12 +1,13 @@
-"""Sees through dispatchers: tools such as `Arcade_UseTool`, which run another tool by name.
+"""Finds the real tool behind a dispatcher: a tool such as `Arcade_UseTool`, which runs another tool by name.
 
 It answers two questions, so that no other module needs to know that dispatchers exist:
 
 - `calls_in`: which tools does this request really call?
 - `tools_described_in`: which tools does this result describe?
 
-A dispatcher is known by a row in the rules. Any other tool becomes one when it is given a name that a lookup
-gave a schema. Its input schema alone cannot tell: FastMCP's `get_prompt` and `call_tool` have the same.
+A dispatcher is known by a `runs_tool` rule. A tool with no rule is learned to be one when it is called with the name
+of a tool that a lookup has described. Its input schema alone cannot tell: FastMCP's `get_prompt` and `call_tool` have
+the same one.
 """
 
 import collections
@@ -29,14 +30,15 @@ from .catalog import Catalog
 from .lookups import DescribedTool, find_tools
 from .rules import ANY, NO_DISPATCHER, Dispatcher, JsonPath, Registry, ToolRules, matches_any
 
-# A larger result is data.
+# A larger result is taken for data, and is not searched for tools.
 MAX_LOOKUP_BYTES = 2 * 2**20
-# The oldest are forgotten.
+# The size of the cache of tools that lookups have described. The oldest are evicted.
 MAX_DESCRIBED_TOOLS = 2000
+# How many lookups' text is kept for `was_looked_up`, and how much of each.
 _KEPT_LOOKUPS = 32
 _KEPT_LOOKUP_CHARACTERS = 64 * 1024
 
-# A tool with no row counts as a dispatcher or a lookup only if its entry says so in some such words.
+# A tool with no rule counts as a dispatcher or a lookup only if its entry has words like these.
 _SAYS_IT_RUNS = regex(r"execut|invok|dispatch|perform|(?<![a-z])(call|run|use_?tool)", re.I)
 _NAMED_AS_A_LOOKUP = regex(r"tool|mcp|schema|action|operation|command|discover|search|find|lookup|describe", re.I)
 _DESCRIBED_AS_A_LOOKUP = regex(r"schema|\b(tools|actions|operations|commands|functions)\b", re.I)
@@ -77,7 +79,10 @@ class ToolCall:
         return self if self.via is None else self.via.outer.outermost
 
     def params_for(self, name: str, arguments: JsonObject) -> JsonObject:
-        """Return the params of a `tools/call` that reaches the tool `name` the same way as this call did."""
+        """Return the params of a `tools/call` for the tool `name`, through the same dispatchers as this call.
+
+        The bridge uses this for its own follow-up calls, such as for a file's chunks.
+        """
         via = self.via
         if via is None:
             return {"name": name, "arguments": arguments}
@@ -99,17 +104,23 @@ def _with_only(value: Json, place: Place, holder: JsonObject) -> Json:
 
 
 def names_of(name: str, tool: JsonObject) -> list[str]:
-    """Return each name that a rule or filter may know an inner tool by. Some gateways give `server:tool`, or an id."""
+    """Return each name by which a rule or a filter may know an inner tool.
+
+    Some gateways call a tool `server:tool`, or by an id. So the names are the one that was used, its part after the
+    last colon, and the name in the tool's entry.
+    """
     return list(dict.fromkeys([name, name.rpartition(":")[2], as_text(tool.get("name")) or name]))
 
 
 class Dispatchers:
+    """Resolves calls through dispatchers, from the catalog, the rules, and what lookups have returned so far."""
+
     def __init__(self, catalog: Catalog, registry: Registry) -> None:
         self.catalog = catalog
         self.registry = registry
         # The entries that lookups have given, by canonical name.
         self._described: dict[str, JsonObject] = {}
-        # For each tool with no row that has run one of those, the keys that it took the name under.
+        # The dispatchers that were learned from calls and not from a rule, by name.
         self._learned: dict[str, Dispatcher] = {}
         self._latest_lookups: collections.deque[str] = collections.deque(maxlen=_KEPT_LOOKUPS)
 
@@ -122,6 +133,7 @@ class Dispatchers:
         return self._resolve(ToolCall(name=name, arguments=arguments, parts={(): arguments}, tool=tool, rules=rules))
 
     def _resolve(self, call: ToolCall) -> list[ToolCall]:
+        """Return the innermost calls that a call makes, through any nested dispatchers, or else the call itself."""
         dispatcher = self.dispatcher_of(call.name, call.tool, call.arguments)
         if dispatcher is None and self._described and call.rules.dispatcher is not NO_DISPATCHER:
             dispatcher = self._learn_from(call)
@@ -130,7 +142,11 @@ class Dispatchers:
         return [inner for found in self._inner_calls(call, dispatcher) for inner in self._resolve(found)] or [call]
 
     def dispatcher_of(self, name: str, tool: JsonObject, arguments: JsonObject | None = None) -> Dispatcher | None:
-        """Return the tool's row if it has the row's keys, or else what was learned of it."""
+        """Return how the tool takes an inner call, or None if it is not known to be a dispatcher.
+
+        A rule applies only if its keys appear in the tool's schema or arguments, since an unrelated tool may have the
+        same name. Otherwise return what was learned from earlier calls.
+        """
         row = self.registry.rules_for(name).dispatcher
         if row is None:
             return self._learned.get(name)
@@ -139,7 +155,10 @@ class Dispatchers:
         return row if has_keys or (row.at and (row.at[0] in keys or not keys)) else self._learned.get(name)
 
     def _learn_from(self, call: ToolCall) -> Dispatcher | None:
-        """Return the call's shape, and remember it, if it gives a name that a lookup has described."""
+        """Record the called tool as a dispatcher if an argument names a tool that a lookup has described.
+
+        Return the shape that was learned, or None. A known lookup is never learned to be a dispatcher.
+        """
         if matches_any(call.name, self.registry.lookups):
             return None
         for shape in possible_dispatchers(call.tool):
@@ -151,6 +170,7 @@ class Dispatchers:
         return None
 
     def _inner_calls(self, outer: ToolCall, dispatcher: Dispatcher) -> Iterator[ToolCall]:
+        """Yield the calls that one call of a dispatcher holds. A batch holds several."""
         for base, part in outer.parts.items():
             for place, holder in _objects_at(part, dispatcher.at, ()):
                 if any(holder.get(key, value) != value for key, value in dispatcher.when.items()):
@@ -163,10 +183,14 @@ class Dispatchers:
     def _inner_call(
         self, outer: ToolCall, dispatcher: Dispatcher, base: Place, place: Place, holder: JsonObject, name_key: str
     ) -> ToolCall:
+        """Build the call that `holder` describes, whose tool is named under `name_key`.
+
+        `base` is the place of the outer call's arguments in the request's, and `place` is that of `holder` in those.
+        """
         name = as_text(holder.get(name_key))
         tool = self._described.get(canonical_name(name)) or self.catalog.remembered(name)
         given = {key: found for key in dispatcher.argument_keys for found in _objects_at(holder, (key,), ())}
-        # Where the keys were only guessed, the other object holds the dispatcher's own options.
+        # With guessed keys, take the object that best fits the inner tool. Any other is the dispatcher's own options.
         if dispatcher is not outer.rules.dispatcher and len(given) > 1:
             key = max(given, key=lambda key: _count_parameters_in(given[key][1], tool))
             given = {key: given[key]}
@@ -189,7 +213,7 @@ class Dispatchers:
         return {name: dispatcher for name, dispatcher in found.items() if dispatcher is not None}
 
     def is_known_lookup(self, name: str) -> bool:
-        """Return True if a listed dispatcher's row names this tool as a lookup."""
+        """Return True if the rule of a listed dispatcher names this tool as a lookup."""
         if not matches_any(name, self.registry.lookups):
             return False
         return any(matches_any(name, dispatcher.lookups) for dispatcher in self.listed().values())
@@ -197,13 +221,16 @@ class Dispatchers:
     async def tools_described_in(
         self, result: JsonObject, call: ToolCall, request: Request, caller: Caller
     ) -> tuple[JsonObject, list[DescribedTool]]:
-        """Return the result, parsed whole if it is a lookup's, and the tools that it describes."""
+        """Return the result and the tools that it describes. There are none unless the call was a lookup.
+
+        A lookup's result is returned fully parsed, so that the caller can edit it.
+        """
         # What an inner tool returns is data, such as a file of tool definitions that the model may write back.
         if call.via is not None or (call.tool and not self._may_be_lookup(call.name, call.tool)):
             return result, []
         if not _may_hold_a_schema(result):
             return result, []
-        with contextlib.suppress(BridgeError):  # The result is in hand, and must not be lost for that.
+        with contextlib.suppress(BridgeError):  # A failed listing must not cost the client the tool's result.
             await self.catalog.read_every_page(request, caller)
         tool = self.catalog.remembered(call.name)
         if not self._may_be_lookup(call.name, tool) or not (self.listed() or self._may_have_dispatcher()):
@@ -215,17 +242,20 @@ class Dispatchers:
         return matches_any(name, self.registry.lookups) or _reads_as_a_lookup(name, as_text(tool.get("description")))
 
     def _may_have_dispatcher(self) -> bool:
-        """A gateway that lists many tools hides none, so only its first few hundred are looked at."""
+        """Return True if a listed tool is shaped like a dispatcher.
+
+        Only the first 200 are examined, since a gateway that lists more than that is not hiding its tools.
+        """
         return any(possible_dispatchers(self.catalog.remembered(name)) for name in self.catalog.names[:200])
 
     def remember(self, lookup: ToolCall, result: JsonObject, tools: list[DescribedTool]) -> None:
-        """Keep what the result of a call says of inner tools, for the calls that follow."""
+        """Cache the inner tools that a lookup's result describes, and its text, for the calls that follow."""
         if lookup.via is None and matches_any(lookup.name, self.registry.lookups):
             said = " ".join(strings_in([lookup.arguments, result]))[:_KEPT_LOOKUP_CHARACTERS]
             self._latest_lookups.append(said.replace(".", "_").casefold())
         # `--read-only` believes annotations, so those of a tool that we only guess to be a lookup are dropped.
         is_trusted = bool(tools) and self.is_known_lookup(lookup.name)
-        # Of several schemas beside one name, the fullest is the input's, and is kept.
+        # If a name has several schemas, the one with the most properties is taken for the input's. It is stored last.
         for tool in sorted(tools, key=lambda tool: len(object_at(tool.entry, "inputSchema", "properties"))):
             for name in map(canonical_name, tool.names):
                 self._described.pop(name, None)
@@ -234,12 +264,16 @@ class Dispatchers:
             del self._described[name]
 
     def was_looked_up(self, name: str) -> bool:
-        """Return True if a recent lookup spoke of this tool, if only in prose."""
+        """Return True if a recent lookup's arguments or result mentioned this tool, even with no schema."""
         return any(canonical_name(name) in said for said in self._latest_lookups)
 
 
 def possible_dispatchers(tool: JsonObject) -> list[Dispatcher]:
-    """Return each way in which the tool could take a tool's name and arguments, to judge by its entry alone."""
+    """Return each shape in which the tool could be a dispatcher, to judge by its entry alone.
+
+    A shape is a string for the name beside a free-form object for the arguments: at the top level, in an object
+    parameter, or in a list's items. The entry must also have a word such as "execute" or "call".
+    """
     top = SchemaCursor.of(object_at(tool, "inputSchema"))
     holders: dict[JsonPath, SchemaCursor] = {(): top}
     holders |= {(key,): top.at(key) for key in top.properties}
@@ -257,7 +291,10 @@ def possible_dispatchers(tool: JsonObject) -> list[Dispatcher]:
 
 
 def names_possibly_run(call: ToolCall) -> list[str]:
-    """Return the arguments that would be tools' names, if this tool were a dispatcher that we do not know yet."""
+    """Return the arguments that would be tools' names, if this tool were a dispatcher that is not known yet.
+
+    The filter checks them, so that such a dispatcher cannot run an ignored tool.
+    """
     if call.rules.dispatcher is NO_DISPATCHER:
         return []
     return [
@@ -270,6 +307,7 @@ def names_possibly_run(call: ToolCall) -> list[str]:
 
 
 def _takes_any_object(key: str, schema: SchemaCursor) -> bool:
+    """Return True if a parameter could hold any tool's arguments: an open object, or a string said to hold JSON."""
     if "object" in schema.types or not schema.types:
         return is_open([form for form in schema.forms if form.get("type") in (None, "object")])
     return "string" in schema.types and bool(
@@ -278,7 +316,7 @@ def _takes_any_object(key: str, schema: SchemaCursor) -> bool:
 
 
 def _objects_at(value: Json, pattern: JsonPath, place: Place) -> Iterator[tuple[Place, JsonObject]]:
-    """Yield the objects that a pattern names, with their places. Any of the way may have been sent as a JSON string."""
+    """Yield each object that the pattern matches, with its place. A JSON string on the way is parsed and entered."""
     if step := inner_json(value):
         value, place = step.value, (*place, step)
     if not pattern:
@@ -301,10 +339,12 @@ def _count_parameters_in(given: JsonObject, tool: JsonObject) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _reads_as_a_lookup(name: str, description: str) -> bool:
+    """Return True if a tool's name or description suggests that it finds or describes tools."""
     return bool(_NAMED_AS_A_LOOKUP.search(name) or _DESCRIBED_AS_A_LOOKUP.search(description))
 
 
 def _may_hold_a_schema(result: JsonObject) -> bool:
+    """Return True if the result is small, is all in memory, and has a word that a schema would have."""
     encoded = encode(result)
     if encoded.size > MAX_LOOKUP_BYTES or encoded.files:
         return False

@@ -1,7 +1,9 @@
-"""Hides tools from the client, and refuses calls to them. The bridge's own calls pass beneath it.
+"""Applies `--only-tool`, `--ignore-tool` and `--read-only`: hides tools from the client, and refuses calls to them.
 
-Behind a dispatcher it judges the inner tool, and fails closed: a tool that is not known to pass is refused.
-A dispatcher and its lookups stay listed, since the tools that do pass are reached through them.
+The bridge's own calls are made below this layer, and are not filtered.
+
+Behind a dispatcher the filter judges the inner tool, and fails closed: a tool that is not known to pass is refused. A
+dispatcher and its lookups stay listed, since the tools that do pass are reached through them.
 """
 
 import logging
@@ -31,8 +33,10 @@ log = logging.getLogger(__name__)
 
 
 class ToolFilter(PeerProxy):
+    """The layer that removes hidden tools from listings and from lookups' results, and refuses calls to them."""
+
     def __init__(self, inner: Peer, settings: Settings, dispatchers: Dispatchers, own_tool: str) -> None:
-        """`own_tool` is the bridge's reader. The tools that are kept need it, so only `--ignore-tool` hides it."""
+        """`own_tool` names the bridge's file reader. The other tools need it, so only `--ignore-tool` hides it."""
         super().__init__(inner)
         self._settings = settings
         self._catalog = dispatchers.catalog
@@ -53,7 +57,7 @@ class ToolFilter(PeerProxy):
 
         def hidden_by(tool: JsonObject) -> str | None:
             name = as_text(tool.get("name"))
-            return self._hidden_by([name], tool, is_only_a_way=name in dispatchers or self._is_needed(name))
+            return self._hidden_by([name], tool, is_exempt=name in dispatchers or self._is_needed(name))
 
         shown = rewrite_tools(listing, lambda tool: None if hidden_by(tool) else tool, concerns=hidden_by)
         is_whole = request.param("cursor") is None and "nextCursor" not in as_object(listing)
@@ -62,8 +66,9 @@ class ToolFilter(PeerProxy):
         return shown
 
     async def _call_tool(self, request: Request, caller: Caller) -> Json:
+        """Refuse the request if any tool that it would run is hidden. Remove hidden tools from a lookup's result."""
         name = as_text(request.param("name"))
-        self._refuse_if(name, self._hidden_by([name], {}, is_only_a_way=True))
+        self._refuse_if(name, self._hidden_by([name], {}, is_exempt=True))
         if name != self._own_tool:
             await self._describe(name, request, caller)
         calls = self._dispatchers.calls_in(request)
@@ -77,7 +82,11 @@ class ToolFilter(PeerProxy):
         return with_changes(result, [change for tool in hidden for change in tool.changes_to_hide()])
 
     async def _describe(self, name: str, request: Request, caller: Caller) -> None:
-        """Read the listing. `--read-only` needs it. The other filters only use it to find more dispatchers."""
+        """Make sure that the catalog has the tool's entry, and the whole listing if the tool is a lookup.
+
+        An error from the gateway is raised only with `--read-only`, which needs the entry's annotations. The other
+        filters use the listing only to find more dispatchers.
+        """
         try:
             await self._catalog.describe(name, request, caller)
             if matches_any(name, self._registry.lookups):
@@ -87,6 +96,7 @@ class ToolFilter(PeerProxy):
                 raise
 
     def _check(self, call: ToolCall) -> None:
+        """Raise RpcError if the call's tool is hidden, or a dispatcher on the way to it, or a tool that it may run."""
         via = call.via
         if via is None:
             self._refuse_if(call.name, self._hidden_by([call.name], call.tool, self._is_needed(call.name)))
@@ -98,20 +108,25 @@ class ToolFilter(PeerProxy):
         else:
             self._refuse_if(call.name, self._hidden_by(names_of(call.name, call.tool), call.tool))
         for name in names_possibly_run(call):
-            self._refuse_if(name, self._hidden_by(names_of(name, {}), {}, is_only_a_way=True))
+            self._refuse_if(name, self._hidden_by(names_of(name, {}), {}, is_exempt=True))
         while via is not None:
-            self._refuse_if(via.outer.name, self._hidden_by([via.outer.name], {}, is_only_a_way=True))
+            self._refuse_if(via.outer.name, self._hidden_by([via.outer.name], {}, is_exempt=True))
             via = via.outer.via
 
     def _is_needed(self, name: str) -> bool:
+        """Return True for the bridge's file reader or a known lookup, which the visible tools depend on."""
         return name == self._own_tool or self._dispatchers.is_known_lookup(name)
 
-    def _hidden_by(self, names: list[str], tool: JsonObject, is_only_a_way: bool = False) -> str | None:
-        """Return the option that hides the tool. One that is only a way to other tools must be ignored by name."""
+    def _hidden_by(self, names: list[str], tool: JsonObject, is_exempt: bool = False) -> str | None:
+        """Return the option that hides the tool with these names, or None if it is visible.
+
+        With `is_exempt`, only `--ignore-tool` applies. That is for a tool that is only a way to other tools, such as
+        a dispatcher, and for a check that has nothing but a name to go by.
+        """
         settings = self._settings
         if any(matches_any(name, settings.ignored_tools) for name in names):
             return "--ignore-tool"
-        if is_only_a_way:
+        if is_exempt:
             return None
         if settings.only_tools and not any(matches_any(name, settings.only_tools) for name in names):
             return "--only-tool"

@@ -25,6 +25,8 @@ _ARCADE_TYPES = {"json": "object"}
 
 @attrs.frozen(kw_only=True, eq=False)
 class DescribedTool:
+    """A tool that a lookup's result describes, with the places in the result at which to edit or remove it."""
+
     # Every name and id that the result gives it.
     names: list[str]
     # The tool as `tools/list` would have it.
@@ -47,11 +49,15 @@ class DescribedTool:
         return changes
 
     def changes_to_hide(self) -> list[Change]:
+        """Return the changes that remove the tool from the result. There are none if it has no item of its own."""
         return [] if self.item_place is None else [set_to(self.item_place, REMOVED)]
 
 
 def find_tools(result: JsonObject, arguments: JsonObject) -> list[DescribedTool]:
-    """Return the tools in the result of a lookup that was called with `arguments`, once for each copy."""
+    """Return the tools in the result of a lookup that was called with `arguments`.
+
+    A tool that is in both the text and the structured content is returned twice, so that both copies get edited.
+    """
     found: list[DescribedTool] = []
     asked_about = _names_in(arguments) or [value for value in arguments.values() if isinstance(value, str)]
     for index, block in enumerate(as_list(result.get("content"))):
@@ -60,6 +66,10 @@ def find_tools(result: JsonObject, arguments: JsonObject) -> list[DescribedTool]
 
 
 def _in_copy(value: Json, place: Place, asked_about: list[str]) -> list[DescribedTool]:
+    """Return the tools in one text block, or in the structured content.
+
+    If no schema there has a name, the first is taken for that of the tool that the lookup was `asked_about`.
+    """
     tools = list(_search(value, place, owners=(), item_place=None))
     named = [tool for tool in tools if tool.names]
     if named or not tools or not asked_about:
@@ -71,7 +81,11 @@ def _in_copy(value: Json, place: Place, asked_about: list[str]) -> list[Describe
 def _search(
     value: Json, place: Place, owners: tuple[tuple[Place, JsonObject], ...], item_place: Place | None
 ) -> Iterator[DescribedTool]:
-    """`owners` are the objects around `value`, with their places, as far up as the nearest list."""
+    """Yield a tool for each input schema at any depth in `value`. Output schemas are skipped.
+
+    `owners` are the objects around `value`, with their places, as far up as the nearest list. `item_place` is the
+    place of the nearest list item or map entry around `value`.
+    """
     if _is_json_schema(value) or _is_parameter_list(value):
         yield _described(value, place, owners, item_place)
     elif isinstance(value, str) and ("properties" in value or "value_schema" in value):
@@ -91,6 +105,7 @@ def _search(
 def _described(
     written: Json, place: Place, owners: tuple[tuple[Place, JsonObject], ...], item_place: Place | None
 ) -> DescribedTool:
+    """Build a tool from a schema, with the name and description from the nearest enclosing object that has a name."""
     # Arcade's own definitions have one more level: {"name": ..., "input": {"parameters": [...]}}.
     named = [(owner_place, owner) for owner_place, owner in owners[-2:] if _names_in(owner)]
     owner_place, owner = named[-1] if named else ((), {})
@@ -113,12 +128,17 @@ def _described(
 
 
 def _names_in(holder: JsonObject) -> list[str]:
+    """Return the strings under keys that may name a tool, such as `name`, `tool_name` or `actionId`."""
     texts = {key: value for key, value in holder.items() if isinstance(value, str) and value and normalized_key(key)}
     return [value for key, value in texts.items() if _NAME_KEY.fullmatch(normalized_key(key))]
 
 
 def _is_json_schema(value: Json) -> bool:
-    """Return True for the schema of an object. A tool's own keys, or a row that has `properties`, make none."""
+    """Return True if the value looks like the JSON Schema of an object.
+
+    A data record with `properties` does not, unless each of those is an object. Nor does a tool's own entry, such as
+    `{"name": ..., "type": "object"}`.
+    """
     if not isinstance(value, dict) or value.get("type", "object") != "object":
         return False
     properties = value.get("properties")
@@ -127,12 +147,13 @@ def _is_json_schema(value: Json) -> bool:
 
 
 def _is_parameter_list(value: Json) -> bool:
+    """Return True for Arcade's form of a schema: a list of objects that each have a `name` and a `value_schema`."""
     items = as_list(value)
     return bool(items) and all(as_text(as_object(item).get("name")) and "value_schema" in item for item in items)
 
 
 def _as_json_schema(parameters: list[JsonObject]) -> JsonObject:
-    """Convert Arcade's list of `{name, description, required, value_schema}`."""
+    """Convert Arcade's list of `{name, description, required, value_schema}` to a JSON Schema."""
     return {
         "type": "object",
         "properties": {
@@ -144,7 +165,7 @@ def _as_json_schema(parameters: list[JsonObject]) -> JsonObject:
 
 
 def _value_schema(written: Json, prefix: str = "") -> JsonObject:
-    """Convert one `value_schema`. The keys that describe a list's items have the prefix `inner_`."""
+    """Convert an Arcade `value_schema` to a JSON Schema. The keys for a list's items have the prefix `inner_`."""
     written = as_object(written)
     kind = as_text(written.get(f"{prefix}val_type"))
     schema: JsonObject = {"type": _ARCADE_TYPES.get(kind, kind)}
@@ -174,6 +195,7 @@ def _as_parameter_list(schema: JsonObject, written: list[JsonObject]) -> list[Js
 
 
 def _as_value_schema(schema: JsonObject, prefix: str = "") -> JsonObject:
+    """Convert a JSON Schema back to an Arcade `value_schema`."""
     kind = schema.get("type")
     written = {f"{prefix}val_type": "json" if kind == "object" else kind}
     if "items" in schema:

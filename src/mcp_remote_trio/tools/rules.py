@@ -1,7 +1,12 @@
-"""What we know of particular tools: the user's rules file, ahead of the built-in rules in `registry.toml`.
+"""Parses and looks up the rules for particular tools: which parameters take files, which results hold them, and more.
 
-Both are TOML in the format of docs/rules.md. A rule names places by a pattern: a path into the arguments or
-the result, in which `*` is any key or list item.
+The user's rules file takes precedence over the built-in rules in `registry.toml`. Both are TOML in the format of
+docs/rules.md:
+
+    [tools.Resend_SendEmail]
+    fetches_url = ["attachments.*.url"]
+
+A rule names places by a pattern: a path into the arguments or the result, in which `*` is any key or list item.
 """
 
 import enum
@@ -34,18 +39,20 @@ class Form(enum.Enum):
     HOSTED_URL = "url"
     # The files extension's object. A marker cannot ask for it.
     FILE_INPUT = "file-input"
-    # It does not travel in an argument, but goes to the URL that the tool returns. Nor can a marker ask for this.
+    # The file is not in an argument, but is uploaded to a URL that the tool returns. A marker cannot ask for it.
     UPLOAD_URL = "upload-url"
 
 
 @attrs.frozen(eq=False)
 class ArgumentRule:
+    """Says whether the parameter at a place takes a file, and in what form."""
+
     place: JsonPath
-    # None: it takes no file, whatever its description says.
+    # None means that the parameter takes no file, whatever its description says.
     form: Form | None
-    # The values that the parameters beside it must have when it holds a file.
+    # The values that its sibling parameters must have when it holds a file, such as {"encoding": "base64"}.
     switch: JsonObject = attrs.field(factory=dict)
-    # Where the user wrote it, if it is for this one tool. It must then fit the tool's schema.
+    # The file and table of a user's rule for one exact tool. Only such a rule is an error if it misfits the schema.
     written_at: str | None = None
 
 
@@ -53,7 +60,7 @@ class ArgumentRule:
 class Dispatcher:
     """Where a tool that runs other tools takes their names and arguments."""
 
-    # Each lists the keys that may hold it.
+    # The keys that may hold the inner tool's name, and those that may hold its arguments.
     name_keys: tuple[str, ...]
     argument_keys: tuple[str, ...]
     # The pattern of the objects that have those keys, such as `tools.*` for a batch. Empty for the arguments' own.
@@ -64,13 +71,13 @@ class Dispatcher:
     lookups: tuple[str, ...] = ()
 
 
-# What `runs_tool = false` gives: it fits no call, and stops any guess.
+# The value of `runs_tool = false`. It matches no call, and keeps the tool from being learned as a dispatcher.
 NO_DISPATCHER = Dispatcher(name_keys=(), argument_keys=())
 
 
 @attrs.frozen(kw_only=True)
 class UploadUrlRule:
-    """Says whether a tool hands out an upload URL, and what its result leaves unsaid."""
+    """Says whether a tool returns an upload URL, and gives any details of the upload that its result leaves out."""
 
     is_given: bool = True
     # The pattern of the object in the arguments that describes the file. Empty for the arguments' own.
@@ -83,18 +90,21 @@ class UploadUrlRule:
 
 @attrs.frozen(kw_only=True)
 class ToolRules:
-    # The first that names a place decides.
+    """All the rules for one tool. An empty or None field means that no rule says anything about it."""
+
+    # If several rules name one place, the first wins.
     arguments: tuple[ArgumentRule, ...] = ()
     # Places in the result that hold a file as base64.
     returns_bytes: tuple[JsonPath, ...] = ()
     # Places in the result that link to a file. Where there are any, no other link is fetched at once.
     returns_url: tuple[JsonPath, ...] = ()
-    # The result is a file's own text, which the model may write back: leave all of it.
+    # The result is a file's own text, which the model may write back, so none of it is changed.
     returns_text: bool | None = None
     dispatcher: Dispatcher | None = None
     upload_url: UploadUrlRule | None = None
 
     def ahead_of(self, other: "ToolRules") -> "ToolRules":
+        """Merge two sets of rules, with these taking precedence over `other`."""
         return ToolRules(
             arguments=self.arguments + other.arguments,
             returns_bytes=self.returns_bytes or other.returns_bytes,
@@ -109,6 +119,7 @@ NO_RULES = ToolRules()
 
 
 def is_at(path: JsonPath, patterns: tuple[JsonPath, ...]) -> bool:
+    """Return True if the path matches one of the patterns: `("images", "0")` matches `("images", "*")`."""
     return any(
         len(pattern) == len(path) and all(step in (ANY, actual) for step, actual in zip(pattern, path, strict=True))
         for pattern in patterns
@@ -116,6 +127,7 @@ def is_at(path: JsonPath, patterns: tuple[JsonPath, ...]) -> bool:
 
 
 def matches_any(tool: str, globs: tuple[str, ...]) -> bool:
+    """Return True if the tool's name matches one of the globs. Both are compared in their canonical spelling."""
     return bool(globs) and bool(_pattern_for(globs).match(canonical_name(tool)))
 
 
@@ -125,6 +137,8 @@ def _pattern_for(globs: tuple[str, ...]) -> re.Pattern[str]:
 
 
 class Registry:
+    """The user's rules and the built-in ones. `rules_for(name)` returns the merged rules for a tool, and is cached."""
+
     def __init__(self, rules_file: Path | None = None) -> None:
         """Read the built-in rules and the user's. It blocks."""
         built_in = parse_rules(Path(__file__).with_name("registry.toml").read_bytes(), "registry.toml")
@@ -136,6 +150,7 @@ class Registry:
             name for name, rules in rows if rules.arguments or rules.returns_bytes or rules.upload_url
         )
         dispatchers = {name: rules.dispatcher for name, rules in rows if rules.dispatcher}
+        # The names or globs of the tools that have a `runs_tool` rule, and of their lookups.
         self.dispatchers = tuple(dispatchers)
         self.lookups = tuple(lookup for dispatcher in dispatchers.values() for lookup in dispatcher.lookups)
         self.rules_for = functools.lru_cache(maxsize=256)(self._rules_for)
@@ -159,7 +174,10 @@ class Registry:
 
 
 def _as_hints(rules: ToolRules) -> ToolRules:
-    """Make a built-in rule one that need not fit. Arcade may change a tool, and the user could not mend our rule."""
+    """Return built-in rules that are ignored, and are no error, if they do not fit the tool's schema.
+
+    Arcade may change a tool, and the user could not correct a built-in rule.
+    """
     return attrs.evolve(rules, arguments=tuple(attrs.evolve(rule, written_at=None) for rule in rules.arguments))
 
 
@@ -174,6 +192,7 @@ def _read(path: Path) -> dict[str, ToolRules]:
     return parse_rules(source, str(path))
 
 
+# The keys of a rules file that list file parameters, with the form that each key means.
 _FORMS = {
     "leave_alone": None,
     "takes_bytes": Form.BASE64,
@@ -192,7 +211,7 @@ _KEYS = (
 )
 _UPLOAD_URL_KEYS = ("at", "url", "method", "file_field")
 _DISPATCHER_KEYS = ("name", "arguments", "at", "when", "lookups")
-# People write a list's items as JSONPath and jq do.
+# People write a list's items as JSONPath and jq do, so `parts[*]` and `parts[]` are read as `parts.*`.
 _BRACKETS = regex(r"\[\*?\]")
 _STEP = regex(r"\*|[^\s.,*\[\]]+")
 
@@ -213,6 +232,7 @@ def parse_rules(source: bytes, file_name: str) -> dict[str, ToolRules]:
 
 
 def _rules_in(table: Json, tool: str, where: str) -> ToolRules:
+    """Parse and validate one tool's table. `where` names the file and the table in errors."""
     if not isinstance(table, dict):
         raise ConfigError(f'{where} is not a tool\'s table. Put its keys under [tools."NAME"].')
     _check_keys(table, where)
@@ -250,6 +270,7 @@ def _check_keys(table: JsonObject, where: str) -> None:
 
 
 def _dispatcher(table: Json, where: str) -> Dispatcher:
+    """Parse and validate the value of `runs_tool`."""
     if table is False:
         return NO_DISPATCHER
     example = 'as in { name = "tool_name", arguments = "inputs" }'
@@ -269,6 +290,7 @@ def _dispatcher(table: Json, where: str) -> Dispatcher:
 
 
 def _upload_url(table: Json, where: str) -> UploadUrlRule:
+    """Parse and validate the value of `gives_upload_url`."""
     if isinstance(table, bool):
         return UploadUrlRule(is_given=table)
     if not isinstance(table, dict) or not all(isinstance(value, str) for value in table.values()):
@@ -288,6 +310,7 @@ def _check_keys_of(name: str, table: JsonObject, known: tuple[str, ...], where: 
 
 
 def _switched_place(entry: Json, where: str) -> tuple[JsonPath, JsonObject]:
+    """Parse one item of `takes_text_or_bytes` into its place, and the sibling values that select base64."""
     example = 'as in [{ at = "content", set = { encoding = "base64" } }]'
     if not isinstance(entry, dict) or entry.keys() != {"at", "set"}:
         raise ConfigError(f"{where}: takes_text_or_bytes has {excerpt(entry)}. Give `at` and `set`, {example}.")
@@ -298,7 +321,7 @@ def _switched_place(entry: Json, where: str) -> tuple[JsonPath, JsonObject]:
 
 
 def _is_plain(value: Json) -> bool:
-    """TOML also has dates, which JSON lacks."""
+    """Return True for a string, an integer, a boolean or a list of those. TOML also has dates, which JSON lacks."""
     return all(isinstance(item, str | int) for item in _one_or_many(value))
 
 
@@ -307,6 +330,7 @@ def _places(table: JsonObject, key: str, where: str) -> tuple[JsonPath, ...]:
 
 
 def _place(dotted: Json, key: str, where: str) -> JsonPath:
+    """Parse a dotted pattern: "parts.*.blob" and "$.parts[*].blob" both give `("parts", "*", "blob")`."""
     if isinstance(dotted, str):
         steps = tuple(_BRACKETS.sub(".*", dotted.strip().removeprefix("$.")).split("."))
         if all(map(_STEP.fullmatch, steps)):
