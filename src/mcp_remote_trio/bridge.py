@@ -1,9 +1,10 @@
-"""The one place that stacks the layers.
+"""Builds the bridge. This is the one place that stacks the layers.
 
     client ⇄ stdio → client era → client limits → tool filter → files → catalog → negotiation → gateway era
         → transport ⇄ gateway
 
-Each layer is a `Peer` that forwards what it has no reason to change.
+Each layer is a `Peer` that forwards what it has no reason to change. An era is a family of MCP revisions: those that
+open with an `initialize` handshake, or the stateless ones. The client and the gateway need not be of the same era.
 """
 
 import contextlib
@@ -56,7 +57,11 @@ class Bridge:
 
 
 def may_sign_in_at(gateway: Url, url: Url, address: Address) -> bool:
-    """A gateway elsewhere must not be able to steer sign-in traffic to this machine."""
+    """Return True if an OAuth request for this gateway may connect to `url`, which has resolved to `address`.
+
+    The gateway chooses the OAuth URLs. A remote gateway must not be able to point them at this machine, or at a
+    link-local address such as a cloud metadata service.
+    """
     return gateway.is_loopback or url.host == gateway.host or is_elsewhere(address)
 
 
@@ -64,7 +69,10 @@ def may_sign_in_at(gateway: Url, url: Url, address: Address) -> bool:
 async def open_bridge(
     settings: Settings, person: Person | None = None, folder: "DownloadFolder | None" = None
 ) -> AsyncIterator[Bridge]:
-    """With no `person`, a request that needs a sign-in fails. `folder` overrides the download folder."""
+    """Build the stack of layers, and close its tasks and connections on exit.
+
+    With no `person`, a request that needs a sign-in fails. `folder` overrides the download folder.
+    """
     env = settings.env
     # Each part is closed before the parts that it uses, which were entered earlier.
     async with contextlib.AsyncExitStack() as stack:
@@ -91,7 +99,8 @@ async def open_bridge(
 
         follow_ups = InputRounds(catalog if sign_in is None else FollowUpGate(catalog, sign_in))
         network = Network(gateway, addresses, download_pool, target_pool)
-        dispatchers = Dispatchers(catalog, Registry(settings.rules_file))  # Nothing is served yet, so it may block.
+        # Reading the rules blocks the event loop, which is harmless while nothing is being served.
+        dispatchers = Dispatchers(catalog, Registry(settings.rules_file))
         files = Files(settings, dispatchers, follow_ups, negotiation, network, await enter(open_supervisor()), folder)
         peer: Peer = files
         if settings.filters_tools:
@@ -104,5 +113,6 @@ async def open_bridge(
 
 
 async def serve(settings: Settings) -> None:
+    """Serve one MCP client on stdin and stdout, until the client disconnects."""
     async with open_bridge(settings, PersonBehindClient(settings)) as bridge:
         await serve_stdio(bridge.peer, settings.env.max_message_bytes, lambda: bridge.peer.limits.max_line_bytes)

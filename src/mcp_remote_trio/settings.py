@@ -1,7 +1,10 @@
-"""Declares everything that the user can set: the environment's variables, and the command line's options.
+"""Declares everything that the user can set: environment variables (`Environment`) and options (`Settings`).
 
-Each is declared once, on the field that holds its value. The parser, the help and `install` are built from
-these declarations.
+Each setting is declared once, on the field that holds its value. The argument parser, the help and `install` are
+built from these declarations.
+
+The parsers at the top turn a setting's text into its value. They raise ValueError with advice that follows the words
+"... is not valid:".
 """
 
 import logging
@@ -36,6 +39,7 @@ def _switch(text: str) -> bool:
 
 
 def _size(text: str) -> int:
+    """Parse a size in bytes, such as "1,000", "25 MB" (powers of 1000) or "1.5 GiB" (powers of 1024)."""
     if found := _SIZE.fullmatch(text):
         number, unit, binary = found.groups()
         scale = (1024 if binary else 1000) ** ("kmgt".index(unit.lower()) + 1) if unit else 1
@@ -46,6 +50,8 @@ def _size(text: str) -> int:
 
 
 def _whole_number(highest: int, lowest: int = 1) -> Callable[[str], int]:
+    """Return a parser for an integer from `lowest` to `highest`, inclusive."""
+
     def parse(text: str) -> int:
         if not (text.isascii() and text.isdigit() and lowest <= int(text) <= highest):
             raise ValueError(f"use a whole number from {lowest} to {highest}")
@@ -61,17 +67,22 @@ def _level(text: str) -> int:
 
 
 def typed_path(text: str) -> Path:
-    """It may be relative. Windows' "Copy as path" adds quotes, and a JSON config has no shell to remove them."""
+    """Parse a path as a user wrote it: remove quotes, expand `~` and normalize. A relative path stays relative.
+
+    Windows' "Copy as path" adds quotes, and a JSON config has no shell to remove them.
+    """
     return Path(os.path.normpath(os.path.expanduser(text.strip().strip('"'))))
 
 
 def absolute_path(text: str) -> Path:
+    """Parse a path as `typed_path` does, and make it absolute from the current folder."""
     return Path(os.path.abspath(typed_path(text)))
 
 
 def _allowed_folders(text: str) -> tuple[Path, ...]:
+    """Parse a list of folders that is separated as PATH is. Each must be absolute, or be `.` or start with `./`."""
     entries = [entry.strip().strip('"') for entry in text.split(os.pathsep) if entry.strip()]
-    # A bare name is more likely a piece of a path that was split.
+    # A bare name is refused, since it is more likely a piece of a path that held the separator.
     are_clear = [typed_path(entry).is_absolute() or entry[:2] in (".", "./", ".\\") for entry in entries]
     if not entries or not all(are_clear):
         raise ValueError(f"use absolute folders, or . for the workspace, split by {os.pathsep!r}")
@@ -83,6 +94,7 @@ def _hosts(text: str) -> tuple[str, ...]:
 
 
 def _base_url(text: str) -> Url:
+    """Parse an HTTP URL that paths will be appended to, and that therefore has no query."""
     url = Url.parse(text)
     if url.is_websocket or "?" in url.target:
         raise ValueError("use an https:// URL with no query")
@@ -90,12 +102,14 @@ def _base_url(text: str) -> Url:
 
 
 def _header_safe(text: str) -> str:
+    """Validate text that will be sent as the value of an HTTP header."""
     if not (text.isascii() and text.isprintable()):
         raise ValueError("it holds a line break or a character outside ASCII; copy it again")
     return text
 
 
 def _url_text(text: str) -> str:
+    """Validate a URL, and return it exactly as it was written."""
     Url.parse(text)
     return text
 
@@ -121,59 +135,70 @@ def _name_and_value(text: str) -> tuple[str, str]:
 
 
 def _split_scopes(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """Flatten the values of `--scope`, each of which may hold several scopes with spaces between them."""
     return tuple(" ".join(texts).split())
 
 
-def _from(variable: str, parse: Callable[[str], Any], default: str | None, quotable: bool = True) -> Any:
-    """Declare a field that is read from the environment. The default is written as a user would write it."""
+def _variable(variable: str, parse: Callable[[str], Any], default: str | None, may_show_value: bool = True) -> Any:
+    """Declare a field that is read from an environment variable.
+
+    The default is written as a user would write it. Without `may_show_value`, the value is kept out of `repr` and out
+    of error messages.
+    """
     return attrs.field(
         factory=lambda: None if default is None else parse(default),
-        repr=quotable,
+        repr=may_show_value,
         metadata={"variable": variable, "parse": parse, "default": default},
     )
 
 
 @attrs.frozen(kw_only=True)
 class Environment:
-    engine_url: Url = _from("ARCADE_ENGINE_URL", _base_url, "https://api.arcade.dev", quotable=False)
-    api_key: str | None = _from("ARCADE_API_KEY", _header_safe, None, quotable=False)
-    user_id: str | None = _from("ARCADE_USER_ID", _header_safe, None, quotable=False)
-    token: str | None = _from("ARCADE_TOKEN", _header_safe, None, quotable=False)
-    log_level: int = _from("MCP_REMOTE_LOG_LEVEL", _level, "info")
+    """The settings that come from environment variables."""
+
+    engine_url: Url = _variable("ARCADE_ENGINE_URL", _base_url, "https://api.arcade.dev", may_show_value=False)
+    api_key: str | None = _variable("ARCADE_API_KEY", _header_safe, None, may_show_value=False)
+    user_id: str | None = _variable("ARCADE_USER_ID", _header_safe, None, may_show_value=False)
+    token: str | None = _variable("ARCADE_TOKEN", _header_safe, None, may_show_value=False)
+    log_level: int = _variable("MCP_REMOTE_LOG_LEVEL", _level, "info")
 
     # These two may be relative to the workspace.
-    download_dir: Path = _from("ARCADE_DOWNLOAD_DIR", typed_path, "~/Downloads/arcade")
-    allowed_dirs: tuple[Path, ...] | None = _from("ARCADE_ALLOWED_DIRS", _allowed_folders, None)
-    max_file_bytes: int = _from("ARCADE_MAX_FILE_BYTES", _size, "25 MiB")
-    max_download_bytes: int = _from("ARCADE_MAX_DOWNLOAD_BYTES", _size, "250 MiB")
+    download_dir: Path = _variable("ARCADE_DOWNLOAD_DIR", typed_path, "~/Downloads/arcade")
+    allowed_dirs: tuple[Path, ...] | None = _variable("ARCADE_ALLOWED_DIRS", _allowed_folders, None)
+    max_file_bytes: int = _variable("ARCADE_MAX_FILE_BYTES", _size, "25 MiB")
+    max_download_bytes: int = _variable("ARCADE_MAX_DOWNLOAD_BYTES", _size, "250 MiB")
     # None: the client's own limit applies.
-    max_result_bytes: int | None = _from("MCP_REMOTE_MAX_RESULT_BYTES", _size, None)
-    materialize: bool = _from("ARCADE_DOWNLOAD_MATERIALIZE", _switch, "on")
-    download_links: bool = _from("ARCADE_DOWNLOAD_LINKS", _switch, "on")
-    download_chunked: bool = _from("ARCADE_DOWNLOAD_CHUNKED", _switch, "on")
-    download_hosts: tuple[str, ...] | None = _from("MCP_REMOTE_DOWNLOAD_HOSTS", _hosts, None)
-    upload_base: Url | None = _from("ARCADE_PUBLIC_UPLOAD_BASE", _base_url, None, quotable=False)
-    upload_port: int = _from("ARCADE_UPLOAD_PORT", _whole_number(65535), "9909")
+    max_result_bytes: int | None = _variable("MCP_REMOTE_MAX_RESULT_BYTES", _size, None)
+    materialize: bool = _variable("ARCADE_DOWNLOAD_MATERIALIZE", _switch, "on")
+    download_links: bool = _variable("ARCADE_DOWNLOAD_LINKS", _switch, "on")
+    download_chunked: bool = _variable("ARCADE_DOWNLOAD_CHUNKED", _switch, "on")
+    download_hosts: tuple[str, ...] | None = _variable("MCP_REMOTE_DOWNLOAD_HOSTS", _hosts, None)
+    upload_base: Url | None = _variable("ARCADE_PUBLIC_UPLOAD_BASE", _base_url, None, may_show_value=False)
+    upload_port: int = _variable("ARCADE_UPLOAD_PORT", _whole_number(65535), "9909")
 
-    auto_login: bool = _from("ARCADE_AUTO_LOGIN", _switch, "on")
-    no_browser: bool = _from("ARCADE_NO_BROWSER", _switch, "off")
-    # None, not 9908: a port that the user chose is not swapped for another.
-    callback_port: int | None = _from("ARCADE_OAUTH_CALLBACK_PORT", _whole_number(65535), None)
-    login_seconds: int = _from("ARCADE_LOGIN_TIMEOUT_SECONDS", _whole_number(86400), "600")
-    client_start_seconds: int | None = _from("MCP_REMOTE_CLIENT_START_SECONDS", _whole_number(86400), None)
-    client_call_seconds: int | None = _from("MCP_REMOTE_CLIENT_CALL_SECONDS", _whole_number(86400, lowest=0), None)
-    state_dir: Path = _from("ARCADE_MCP_REMOTE_DIR", absolute_path, "~/.arcade/mcp-remote")
-    use_keychain: bool = _from("ARCADE_USE_KEYCHAIN", _switch, "on" if sys.platform == "darwin" else "off")
-    client_secret: str | None = _from("MCP_REMOTE_CLIENT_SECRET", str, None, quotable=False)
-    idp_client_secret: str | None = _from("MCP_REMOTE_IDP_CLIENT_SECRET", str, None, quotable=False)
+    auto_login: bool = _variable("ARCADE_AUTO_LOGIN", _switch, "on")
+    no_browser: bool = _variable("ARCADE_NO_BROWSER", _switch, "off")
+    # The default is None and not 9908, since only the default port may be swapped for another when it is busy.
+    callback_port: int | None = _variable("ARCADE_OAUTH_CALLBACK_PORT", _whole_number(65535), None)
+    login_seconds: int = _variable("ARCADE_LOGIN_TIMEOUT_SECONDS", _whole_number(86400), "600")
+    client_start_seconds: int | None = _variable("MCP_REMOTE_CLIENT_START_SECONDS", _whole_number(86400), None)
+    client_call_seconds: int | None = _variable("MCP_REMOTE_CLIENT_CALL_SECONDS", _whole_number(86400, lowest=0), None)
+    state_dir: Path = _variable("ARCADE_MCP_REMOTE_DIR", absolute_path, "~/.arcade/mcp-remote")
+    use_keychain: bool = _variable("ARCADE_USE_KEYCHAIN", _switch, "on" if sys.platform == "darwin" else "off")
+    client_secret: str | None = _variable("MCP_REMOTE_CLIENT_SECRET", str, None, may_show_value=False)
+    idp_client_secret: str | None = _variable("MCP_REMOTE_IDP_CLIENT_SECRET", str, None, may_show_value=False)
 
     @classmethod
     def read(cls, environ: Mapping[str, str], workspace: Path | None = None) -> "Environment":
+        """Parse the variables in `environ`, or raise ConfigError. An empty variable counts as not set.
+
+        A reference such as `${HOME}` in a value is filled in. `workspace` is the value of `${workspaceFolder}`.
+        """
         values: dict[str, Any] = {}
         for field in attrs.fields(cls):
             variable = field.metadata["variable"]
             if text := environ.get(variable, "").strip():
-                # A secret may hold any signs, so only a whole one is taken for a variable.
+                # A secret may contain "${" by chance, so it is filled in only if the whole of it is a reference.
                 if variable not in SECRET_VARIABLES or VARIABLE.fullmatch(text):
                     text = fill_in(text, variable, environ, workspace)
                 try:
@@ -184,15 +209,17 @@ class Environment:
         return cls(**values)
 
     def trusts_host(self, url: Url) -> bool:
+        """Return True if the URL's host is listed in MCP_REMOTE_DOWNLOAD_HOSTS."""
         return any(host_matches(url, entry, subdomains=False) for entry in self.download_hosts or ())
 
     @property
     def is_hosting(self) -> bool:
+        """Whether the bridge can host a local file at a public URL, for a tool that fetches one."""
         return self.upload_base is not None
 
     @property
     def max_message_bytes(self) -> int:
-        """Well above a file at the cap, in base64 and sent twice."""
+        """The size limit for one message: well above the largest file allowed, in base64 and included twice."""
         return max(256 * MIB, 4 * self.max_file_bytes)
 
 
@@ -222,7 +249,11 @@ COMMON, CONNECTION, SIGN_IN = "common options", "connection", "sign-in, for serv
 
 
 def _option(heading: str, usage: str, help: str, parse: Callable[[str], Any] = str, **field_options: Any) -> Any:
-    """Declare a field that an option sets. A `usage` such as "--scope S..." means that it may be repeated."""
+    """Declare a field that a command-line option sets.
+
+    `usage` is the flag and its metavar. "--read-only" is a switch, "--scope S..." may be repeated, and "--transport
+    auto|http|sse" is a choice whose first value is the default.
+    """
     flag, _, metavar = usage.removesuffix("...").partition(" ")
     option = Option(flag, metavar, help, heading, parse, is_repeated=usage.endswith("..."))
     default = () if option.is_repeated else option.choices[0] if option.choices else None if metavar else False
@@ -237,10 +268,10 @@ class Settings:
     env: Environment
     # The folder of the terminal that `call` was typed in. Relative paths start there, wherever it is.
     terminal_folder: Path | None = None
-    # What to type for a sign-in that this configuration will find.
+    # The `login` command that messages suggest. It stores its tokens where these settings will look for them.
     login_command: str = "mcp-remote-trio login GATEWAY"
 
-    # These two only override the fields of `env` that have the same names. Read those.
+    # These two are copied over the fields of `env` that have the same names. Other code reads them from `env`.
     download_dir: Path | None = _option(COMMON, "--download-dir DIR", "where returned files are saved", typed_path)
     no_browser: bool = _option(COMMON, "--no-browser", "show the sign-in link and open nothing")
     # A relative folder is in the workspace.
@@ -310,6 +341,7 @@ class Settings:
 
     @property
     def credential_files(self) -> list[Path]:
+        """The files named by options that hold credentials. The upload policy protects them."""
         files = (self.tls_key or self.tls_cert, self.header_file, self.client_key_file, self.assertion_file)
         return [file for file in files if file is not None]
 
@@ -325,6 +357,11 @@ OPTIONS: dict[str, tuple[str, Option]] = {
 
 
 def gateway_url(gateway: str, env: Environment, allow_http: bool = False) -> Url:
+    """Return the URL for a GATEWAY argument, or raise ConfigError.
+
+    The argument is a URL, or a slug: the name of an Arcade gateway. By default, "my-gateway" stands for
+    `https://api.arcade.dev/mcp/my-gateway`. An unencrypted URL must be on this machine, unless `allow_http` is set.
+    """
     gateway = gateway.strip()
     if _SLUG.fullmatch(gateway.partition("?")[0]):
         gateway = f"{env.engine_url.whole.rstrip('/')}/mcp/{gateway}"
