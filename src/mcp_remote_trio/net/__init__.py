@@ -1,6 +1,11 @@
-"""HTTP on Trio. Every connection is made by `dial`, so one proxy and trust policy covers them all.
+"""HTTP/1.1 on Trio, with no knowledge of MCP.
 
-`pool` and `connection` are the client, on h11. `web` puts httpx on top of it, for the redirects
-and URLs of OAuth and downloads. `server` is the small server behind the OAuth callback and the
-upload host.
+Every outgoing connection is opened by `dial`, so one proxy and trust policy covers them all.
+
+- `pool` is the HTTP client: it sends a request, on a kept-alive connection where that is safe.
+- `connection` runs one request and response at a time, on h11.
+- `response` reads and decompresses a response's body.
+- `dial` opens a connection. It uses `proxies` to choose a proxy, and `tls` to secure the stream.
+- `server` is the small loopback server behind the OAuth callback, the upload host and the demo gateway.
+- `urls`, `headers` and `cookies` parse and hold values, and do no I/O.
 """

@@ -1,6 +1,9 @@
-"""Which proxy, if any, a URL goes through.
+"""Decides which proxy, if any, a URL goes through.
 
-The proxy settings of Windows and macOS, which apply when no variable names a proxy.
+The variables `HTTP_PROXY`, `HTTPS_PROXY` and `ALL_PROXY` come first. The system settings of Windows and macOS apply
+only when none of those is set. `NO_PROXY` exempts a host from both, and loopback is never proxied.
+
+A proxy's URL may hold a password, so no message quotes it.
 """
 
 import base64
@@ -19,14 +22,22 @@ from ..common.text import regex
 from ..errors import ProxyError
 from .urls import Url, parse_address
 
-# In a bypass list, it stands for every name that has no dot.
+# In a bypass list, this entry stands for every host name that has no dot.
 SIMPLE_NAMES = "<local>"
 _INTERNET_SETTINGS = r"Software\Microsoft\Windows\CurrentVersion\Internet Settings"
+
+# With all of these schemes, the proxy does the DNS lookup. GNOME writes "socks".
+_SOCKS_SCHEMES = ("socks5", "socks5h", "socks")
+_SOCKS_PORT = 1080
+# macOS leaves out the last parts of a range, as in 169.254/16.
+_SHORT_RANGE = regex(r"(?P<start>\d+(\.\d+){0,2})(/(?P<bits>\d+))?")
 
 
 @attrs.frozen
 class SystemProxies:
-    # What the user knows these settings as.
+    """The operating system's proxy settings: a proxy for each URL scheme, and the hosts that bypass it."""
+
+    # The name of these settings in error messages.
     source: str
     by_scheme: Mapping[str, str]
     bypass: tuple[str, ...]
@@ -44,10 +55,10 @@ class SystemProxies:
 
 
 def read_system_proxies() -> SystemProxies | None:
-    """None where the system has no such settings. It blocks.
+    """Read the proxy settings of Windows or macOS, or return None on other systems. This blocks.
 
-    We match the bypass list ourselves. `urllib.request.proxy_bypass` looks each name up first, which
-    is slow where only the proxy can, and Python 3.11's takes `a.example` to cover `a.example.net`.
+    We match the bypass list ourselves. `urllib.request.proxy_bypass` does a DNS lookup first, which is slow where
+    only the proxy can resolve names, and in Python 3.11 it takes `a.example` to cover `a.example.net`.
     """
     urllib_request = importlib.import_module("urllib.request")  # Its functions differ by system.
     if sys.platform == "win32":
@@ -62,31 +73,28 @@ if sys.platform == "win32":
     import winreg
 
     def _proxy_override() -> str:
+        """Read the bypass list from the registry."""
         try:
             with winreg.OpenKey(winreg.HKEY_CURRENT_USER, _INTERNET_SETTINGS) as key:
                 return str(winreg.QueryValueEx(key, "ProxyOverride")[0])
-        except OSError:  # There is no list.
+        except OSError:  # No bypass list is set.
             return ""
-
-
-# Under each, the proxy looks names up. GNOME writes the last.
-_SOCKS_SCHEMES = ("socks5", "socks5h", "socks")
-_SOCKS_PORT = 1080
-# macOS leaves out the last parts of a range, as in 169.254/16.
-_SHORT_RANGE = regex(r"(?P<start>\d+(\.\d+){0,2})(/(?P<bits>\d+))?")
 
 
 @attrs.frozen
 class Proxy:
+    """One HTTP or SOCKS5 proxy. Its `str` names it for an error message, without the password."""
+
     url: Url
-    # The variable that names it, or the system's settings.
+    # Where the proxy was configured: a variable's name, or `SystemProxies.source`.
     source: str
     is_socks: bool
-    # Its user name and password.
+    # The user name and password from the proxy's URL.
     login: tuple[str, str] | None = attrs.field(repr=False)
 
     @property
     def headers(self) -> list[tuple[str, str]]:
+        """The headers that authenticate us to an HTTP proxy."""
         if self.login is None:
             return []
         credentials = base64.b64encode(":".join(self.login).encode()).decode()
@@ -94,6 +102,7 @@ class Proxy:
 
     @property
     def login_advice(self) -> str:
+        """What to tell the user when the proxy refuses to authenticate us."""
         if self.source.endswith("_PROXY"):
             return "Check the user name and password in its URL."
         return "The system does not give us its user name and password. Set HTTPS_PROXY to a URL that has them."
@@ -103,15 +112,19 @@ class Proxy:
 
 
 def read_proxy_settings() -> tuple[dict[str, str], SystemProxies | None]:
-    """The last two arguments of `proxy_for`. It blocks."""
+    """Return the proxy variables and the system's settings, as `proxy_for` takes them. This blocks."""
     import urllib.request  # Slow to import, and of no use on loopback.
 
     return urllib.request.getproxies_environment(), read_system_proxies()
 
 
 def proxy_for(url: Url, variables: Mapping[str, str], system: SystemProxies | None = None) -> Proxy | None:
-    """In `variables`, HTTPS_PROXY is under "https" and NO_PROXY under "no". That one covers the system's proxy too."""
-    if url.is_loopback or _is_exempt(url, variables.get("no", "")):
+    """Return the proxy for the URL, or None to connect directly. Raise `ProxyError` if the setting is invalid.
+
+    In `variables`, HTTPS_PROXY is under "https" and NO_PROXY under "no". NO_PROXY applies to the system's proxy
+    too.
+    """
+    if url.is_loopback or _matches_no_proxy(url, variables.get("no", "")):
         return None
     scheme = url.as_http().scheme
     named = {key: setting for key in ("http", "https", "all") if (setting := variables.get(key, "").strip())}
@@ -126,7 +139,10 @@ def proxy_for(url: Url, variables: Mapping[str, str], system: SystemProxies | No
 
 
 def _is_bypassed(url: Url, entry: str) -> bool:
-    """Match an entry of the system's list. Unlike in NO_PROXY, `*` may be anywhere, and a name covers only itself."""
+    """Return True if the URL matches one entry of the system's bypass list.
+
+    Unlike in NO_PROXY, `*` may be anywhere in the entry, and a plain name does not cover its subdomains.
+    """
     address = parse_address(url.host)
     if entry.lower() == SIMPLE_NAMES:
         return address is None and "." not in url.host
@@ -136,11 +152,12 @@ def _is_bypassed(url: Url, entry: str) -> bool:
     pattern = _host_pattern(entry, url.port)
     if address is not None:
         with contextlib.suppress(ValueError):
-            return address in ipaddress.ip_network(_whole_range(pattern), strict=False)
+            return address in ipaddress.ip_network(_expand_short_range(pattern), strict=False)
     return fnmatch.fnmatchcase(url.host, f"*{pattern}" if pattern.startswith(".") else pattern)
 
 
-def _whole_range(pattern: str) -> str:
+def _expand_short_range(pattern: str) -> str:
+    """Expand a short IPv4 range: "169.254/16" becomes "169.254.0.0/16". Return any other pattern unchanged."""
     short = _SHORT_RANGE.fullmatch(pattern)
     if short is None:
         return pattern
@@ -148,13 +165,13 @@ def _whole_range(pattern: str) -> str:
     return f"{short['start']}{'.0' * (4 - parts)}/{short['bits'] or 8 * parts}"
 
 
-def _is_exempt(url: Url, no_proxy: str) -> bool:
+def _matches_no_proxy(url: Url, no_proxy: str) -> bool:
     entries = no_proxy.replace(",", " ").split()
     return any(host_matches(url, entry) for entry in entries)
 
 
 def _parse_proxy(setting: str, source: str, destination: Url) -> Proxy:
-    """The error does not quote the setting, which may hold a password."""
+    """Parse a setting such as "user:password@proxy:3128". The error does not quote it, as it may hold a password."""
     if "://" not in setting:
         setting = f"http://{setting}"
     try:
@@ -174,9 +191,10 @@ def _parse_proxy(setting: str, source: str, destination: Url) -> Proxy:
 
 
 def host_matches(url: Url, entry: str, subdomains: bool = True) -> bool:
-    """Match a `NO_PROXY` kind of entry: `*`, a name, an address or a range, with or without a port.
+    """Return True if the URL matches one `NO_PROXY`-style entry.
 
-    Without `subdomains`, only an entry that starts with `.` or `*.` covers them.
+    An entry is `*`, a name, an address or a range, with or without a port. If `subdomains` is False, only an entry
+    that starts with `.` or `*.` covers subdomains.
     """
     pattern = _host_pattern(entry, url.port)
     if pattern == "*":
@@ -193,7 +211,10 @@ def host_matches(url: Url, entry: str, subdomains: bool = True) -> bool:
 
 
 def _host_pattern(entry: str, port: int) -> str:
-    """Any port but this one is left on, so that the entry matches nothing."""
+    """Strip the scheme, brackets and the given port from an entry: "https://[::1]:443/" gives "::1" for port 443.
+
+    Any other port is left on, so that the entry matches nothing.
+    """
     without_scheme = entry.lower().rpartition("://")[2]
     authority = without_scheme.rstrip("/")
     return authority.removesuffix(f":{port}").strip("[]")

@@ -1,8 +1,6 @@
-"""An HTTP response whose body is read piece by piece, decompressed.
+"""An HTTP response whose body is read piece by piece, with its `Content-Encoding` undone.
 
-Undoes a response's `Content-Encoding`, in pieces of bounded size. No I/O.
-
-Invariant: every compressed byte is in exactly one place, either `_pending` or the inflater.
+Every piece has a bounded size, however well the body compresses, so a decompression bomb cannot fill memory.
 """
 
 import zlib
@@ -28,28 +26,32 @@ _MAX_CODINGS = 3
 
 
 class DecompressionError(Exception):
-    """The text completes "The reply ..."."""
+    """A body cannot be decompressed. The text completes the sentence "The reply ..."."""
 
 
 class Decompressor:
-    """One coding: gzip of any number of members (RFC 1952, section 2.2), or deflate."""
+    """Undoes one coding: gzip of any number of members (RFC 1952, section 2.2), or deflate. No I/O.
+
+    Invariant: every compressed byte is in exactly one place, either `_pending` or the inflater.
+    """
 
     def __init__(self, coding: str, max_piece: int) -> None:
         self._is_gzip = coding != "deflate"
         self._max_piece = max_piece
         self._pending = b""
-        # None before the first member, and between two.
+        # None before the first gzip member, and between two members.
         self._inflater: zlib._Decompress | None = None
         self._members = 0
 
     def feed(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        """Decompresses only as the result is iterated, so a small input cannot fill memory."""
+        """Yield the decompressed data. Work is done only as the result is iterated, so memory stays bounded."""
         for piece in pieces:
             self._pending += piece
             yield from self._inflate_pending()
 
     @property
     def is_complete(self) -> bool:
+        """True if the input so far ends between members, and so could be the whole body."""
         return self._inflater is None and not self._pending
 
     @property
@@ -76,7 +78,7 @@ class Decompressor:
                 return
 
     def _start_member(self) -> "zlib._Decompress | None":
-        """None until enough has arrived to tell the format."""
+        """Create the inflater for the next member. Return None until enough has arrived to tell its format."""
         if self._members:
             # As in gzip(1), zeros may pad the end of a member.
             self._pending = self._pending.lstrip(b"\0")
@@ -87,6 +89,7 @@ class Decompressor:
         return self._inflater
 
     def _format_of(self, start: bytes) -> int:
+        """Return zlib's `wbits` argument for data that starts with these bytes."""
         if self._is_gzip or start.startswith(_GZIP_MAGIC):
             return _GZIP_FORMAT
         # RFC 9110, section 8.4.1.2: some servers send "deflate" without its zlib wrapper.
@@ -95,9 +98,9 @@ class Decompressor:
 
 
 def decompressors_for(content_encoding: str, max_piece: int) -> list[Decompressor]:
-    """In the order in which they apply.
+    """Return the decompressors for a `Content-Encoding` header, in the order in which to apply them.
 
-    A word that is no coding is ignored, as browsers do. Objects in S3 often carry "UTF-8" here.
+    A word that names no coding is ignored, as browsers do. Objects in S3 often carry "UTF-8" here.
     """
     words = [word.strip() for word in content_encoding.lower().split(",")]
     for word in words:
@@ -110,7 +113,11 @@ def decompressors_for(content_encoding: str, max_piece: int) -> list[Decompresso
 
 
 class HttpResponse:
-    """Use it in a `with` block, which frees the connection."""
+    """A response whose head has arrived, and whose body is still to be read.
+
+    Use it in a `with` block. That returns the connection to the pool, or closes it if the block raises or is
+    cancelled.
+    """
 
     def __init__(
         self, url: Url, head: h11.Response, connection: Connection, release: Callable[[], None], meter: Meter | None
@@ -120,7 +127,7 @@ class HttpResponse:
         self.header_list = [(name.decode(), value.decode("latin-1")) for name, value in head.headers]
         self.headers = by_name(self.header_list)
         self.media_type = media_type_of(self.headers.get("content-type", ""))
-        # A reader may take a coding out of this, to have it left in the body.
+        # Before reading, a caller may remove a coding from this to get the body with that coding left on.
         self.content_encoding = self.headers.get("content-encoding", "")
         self._connection = connection
         self._release: Callable[[], None] | None = release
@@ -139,41 +146,45 @@ class HttpResponse:
         self.close()
 
     def abandon(self) -> None:
-        """Close the connection, unless it has been freed already."""
+        """Close the connection without reusing it, unless it has been returned to the pool already."""
         if self._release is not None:
             self._connection.close()
             self._release = None
 
     def cut_short(self) -> NetworkError:
+        """Return the error to raise if the body turns out to be truncated."""
         return self._connection.cut_short()
 
     def close(self) -> None:
+        """Return the connection to the pool, which keeps it if it can be reused."""
         if self._release is not None:
             self._release()
             self._release = None
 
     @property
     def length(self) -> int | None:
-        """The size of the body as it was sent, if that is stated."""
+        """The size of the body before decompression, or None if the headers do not state it."""
         if "content-length" not in self.headers or "transfer-encoding" in self.headers:
             return None
         return int(self.headers["content-length"])
 
     @property
     def ends_with_connection(self) -> bool:
+        """True if only the closing of the connection marks the end of the body."""
         return "content-length" not in self.headers and "transfer-encoding" not in self.headers
 
     @property
     def may_be_truncated(self) -> bool:
-        """Once it has been read. Only TLS can vouch for a body that ends with its connection (RFC 9112, section 9.8).
+        """True if the body, once read, ended with a TLS connection that was cut without `close_notify`.
 
-        It matters for a file. JSON, events and compressed data show by themselves whether they are whole.
+        Only that alert can vouch for a body that ends with its connection (RFC 9112, section 9.8). This matters for
+        a file. JSON, events and compressed data show by themselves whether they are whole.
         """
         was_compressed = any(decompressor.has_begun for decompressor in self._decompressors or ())
         return self._connection.has_ended_without_alert and not was_compressed
 
     async def read(self) -> bytes:
-        """The next piece, of bounded size, or b"" at the end."""
+        """Return the next decompressed piece of the body, of bounded size. Return b"" at the end."""
         if not self.content_encoding:
             return await self._read_raw()
         try:
@@ -182,7 +193,7 @@ class HttpResponse:
             raise BridgeError(f"The reply from {self.url.authority} {error}.") from None
 
     async def read_up_to(self, limit: int) -> bytes:
-        """The start of the body: all of it, if it is no longer than `limit`."""
+        """Return the body, truncated to `limit` bytes."""
         body = b""
         while len(body) < limit and (piece := await self.read()):
             body += piece

@@ -1,4 +1,8 @@
-"""A small HTTP server on loopback: one request a connection, and no patience with idle ones."""
+"""A small HTTP server on loopback, for the OAuth callback, the upload host and the demo gateway.
+
+Each connection carries one request. A client that is slow to send or to read is dropped after a timeout, and a
+failure on one connection never stops the server.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator
 from http import HTTPStatus
@@ -20,6 +24,8 @@ _MAX_HEAD_BYTES = 128 * 1024
 
 @attrs.frozen
 class HttpServerRequest:
+    """A received request, as a handler sees it. Header names are in lower case."""
+
     method: str
     target: str
     headers: dict[str, str]
@@ -28,9 +34,11 @@ class HttpServerRequest:
 
 @attrs.frozen
 class Reply:
+    """The HTTP response that a handler returns."""
+
     status: int
     headers: dict[str, str] = attrs.field(factory=dict)
-    # An iterator may block, and needs a Content-Length among the headers.
+    # An iterator is advanced in a thread, so it may block. It needs a Content-Length among the headers.
     body: bytes | Iterator[bytes] = b""
     # Called once the reply has gone out, or has failed to.
     afterwards: Callable[[], None] = lambda: None
@@ -40,7 +48,7 @@ Handler = Callable[[HttpServerRequest], Awaitable[Reply]]
 
 
 async def listen(port: int, host: str = LOOPBACK) -> trio.SocketListener:
-    """Raises OSError if the port is taken. Port 0 means any."""
+    """Open a listener. Port 0 picks any free port. Raise `OSError` if the port is taken."""
     listeners = await trio.open_tcp_listeners(port, host=host)
     return listeners[0]
 
@@ -50,21 +58,27 @@ def port_of(listener: trio.SocketListener) -> int:
 
 
 async def serve_http(listener: trio.SocketListener, handler: Handler, max_body: int = 0) -> None:
-    """Serve until cancelled. When full, drop whoever has waited longest without asking."""
+    """Answer each request with `handler`, until cancelled.
+
+    When `MAX_CONNECTIONS` have yet to send their request, a new connection evicts the oldest of them. A body over
+    `max_body` bytes is not refused: reading stops, and the handler gets what was read.
+    """
     server = _Server(handler, max_body)
     await trio.serve_listeners(server.serve_connection, [listener])
 
 
 class _Server:
+    """The state that one listener's connections share, which limits how many are waiting or being answered."""
+
     def __init__(self, handler: Handler, max_body: int) -> None:
         self._handler = handler
         self._max_body = max_body
-        # One for each connection that has not sent its whole request yet, oldest first.
+        # A cancel scope for each connection that has not sent its whole request yet, oldest first.
         self._waiting: list[trio.CancelScope] = []
         self._answering = trio.CapacityLimiter(MAX_CONNECTIONS)
 
     async def serve_connection(self, stream: trio.SocketStream) -> None:
-        """Raises nothing, since that would stop the listener and every other connection."""
+        """Read one request and answer it. Never raise, since that would stop the listener and every connection."""
         try:
             http = h11.Connection(h11.SERVER, max_incomplete_event_size=_MAX_HEAD_BYTES)
             request = await self._wait_for_request(http, stream)
@@ -73,9 +87,10 @@ class _Server:
         except (trio.BrokenResourceError, trio.TooSlowError, h11.ProtocolError, BridgeError):
             pass
         except Exception as error:
-            as_bridge_error(error)  # Logs it, if it is a bug.
+            as_bridge_error(error)  # Logs the error if it is a bug.
 
     async def _wait_for_request(self, http: h11.Connection, stream: trio.SocketStream) -> HttpServerRequest | None:
+        """Read a request. Return None if the client hangs up, times out, or is evicted by a newer connection."""
         if len(self._waiting) >= MAX_CONNECTIONS:
             oldest = self._waiting.pop(0)
             oldest.cancel()
@@ -100,7 +115,7 @@ class _Server:
 
 
 async def _receive(http: h11.Connection, stream: trio.SocketStream, max_body: int) -> HttpServerRequest | None:
-    """Reading stops once the body is over `max_body`, and the request has as much as was read."""
+    """Read one request, or return None if none comes. Stop reading once the body is over `max_body` bytes."""
     head = None
     body = bytearray()
     while len(body) <= max_body:
@@ -129,7 +144,7 @@ def _head_of(reply: Reply) -> h11.Response:
 
 
 async def _write_body(stream: trio.SocketStream, body: bytes | Iterator[bytes]) -> None:
-    """With a Content-Length, a body needs no framing, so it does not go through h11."""
+    """Write the body straight to the stream. With a Content-Length it needs no framing, so it bypasses h11."""
     if isinstance(body, bytes):
         await _write(stream, body)
         return

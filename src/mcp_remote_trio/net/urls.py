@@ -1,6 +1,6 @@
-"""Absolute URLs, reduced to what goes on the wire.
+"""Parses absolute URLs, and classifies IP addresses as loopback, public or neither. No I/O.
 
-Which kind of place an IP address is. No I/O.
+A URL's query may hold a secret, so `str`, `repr` and parse errors leave it out. `Url.whole` includes it.
 """
 
 import functools
@@ -17,9 +17,17 @@ _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
 # Not public, though some Python releases say so: IETF assignments, and Azure's host agent.
 _SPECIAL = (ipaddress.IPv4Network("192.0.0.0/24"), ipaddress.IPv4Network("168.63.129.16/32"))
 
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+# Whether it uses TLS, the host, and the port.
+Origin = tuple[bool, str, int]
+
 
 def parse_address(host: str) -> Address | None:
-    """The address that a connection would reach: IPv4, where an IPv6 address only wraps one."""
+    """Return the IP address that a connection to `host` would reach, or None if `host` is a name.
+
+    An IPv6 address that only wraps an IPv4 one (mapped, NAT64 or 6to4) is unwrapped: "::ffff:10.0.0.1" gives
+    10.0.0.1.
+    """
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -32,7 +40,10 @@ def parse_address(host: str) -> Address | None:
 
 
 def is_loopback(host: str) -> bool:
-    """A NAT64 or 6to4 form of 127.0.0.1 does not count: its packets leave this machine."""
+    """Return True if `host` is "localhost" or a loopback address. No name is resolved.
+
+    A NAT64 or 6to4 form of 127.0.0.1 does not count, because its packets leave the computer.
+    """
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -43,6 +54,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_public(address: Address) -> bool:
+    """Return True if the address is a unicast address on the public internet."""
     if isinstance(address, ipaddress.IPv6Address) and address not in _GLOBAL_UNICAST:
         return False
     if any(address in network for network in _SPECIAL):
@@ -51,17 +63,17 @@ def is_public(address: Address) -> bool:
 
 
 def is_elsewhere(address: Address) -> bool:
-    """Neither this machine nor its link, where cloud metadata services live."""
+    """Return True unless the address is loopback, unspecified, or link-local, where cloud metadata services live.
+
+    Unlike `is_public`, this allows private networks such as 10.0.0.0/8.
+    """
     return not (address.is_loopback or address.is_unspecified or address.is_link_local)
-
-
-_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
-
-Origin = tuple[bool, str, int]
 
 
 @attrs.frozen(cache_hash=True)
 class Url:
+    """An absolute HTTP or WebSocket URL, reduced to what goes on the wire. It has no credentials and no fragment."""
+
     scheme: str
     host: str
     port: int
@@ -69,7 +81,7 @@ class Url:
 
     @classmethod
     def parse(cls, text: str) -> "Url":
-        """Raises ValueError with a reason that does not quote the URL."""
+        """Parse and validate a URL. Raise `ValueError` with a reason that does not quote the URL."""
         try:
             parts = urlsplit(text)
             host = parts.hostname or ""
@@ -104,7 +116,7 @@ class Url:
 
     @functools.cached_property
     def origin(self) -> Origin:
-        """A WebSocket shares the origin of the HTTP server that accepts it."""
+        """The key for same-origin checks. A WebSocket shares the origin of the HTTP server that accepts it."""
         return self.secure, self.host, self.port
 
     @property
@@ -113,6 +125,7 @@ class Url:
 
     @property
     def authority(self) -> str:
+        """The host, with the port unless it is the scheme's default, as in a `Host` header."""
         return self.host_and_port.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
 
     @property
@@ -125,23 +138,26 @@ class Url:
 
     @property
     def whole(self) -> str:
+        """The full URL, query included. Use `str` for messages and logs."""
         return self.root + self.target
 
     def __str__(self) -> str:
-        """Without the query, for messages."""
+        """Return the URL without its query, for messages."""
         return self.root + self.path
 
     def as_http(self) -> "Url":
+        """Return the URL with ws changed to http, and wss to https."""
         return attrs.evolve(self, scheme="https" if self.secure else "http")
 
     def join(self, reference: str) -> "Url":
+        """Resolve a reference, such as a redirect's location, against this URL. `keep_secure` applies to the result."""
         return self.keep_secure(Url.parse(urljoin(self.whole, reference)))
 
     def keep_secure(self, target: "Url") -> "Url":
-        """The target, on our own origin if it names that origin without TLS.
+        """Return `target`, upgraded to TLS if it names this secure URL's origin without TLS.
 
-        Behind a proxy that ends TLS, Starlette and Express see plain HTTP, and build their
-        redirects and links with it.
+        For https://a.example/mcp, the target http://a.example/mcp/ becomes https://a.example/mcp/. Behind a proxy
+        that terminates TLS, Starlette and Express see plain HTTP, and build their redirects and links with it.
         """
         if self.secure and not target.secure and target.host == self.host and target.port in (80, self.port):
             return attrs.evolve(target, scheme=self.scheme, port=self.port)
