@@ -1,4 +1,4 @@
-"""The limits and quirks of the MCP clients that we know, in one table. No I/O."""
+"""The timeouts, size limits and quirks of the MCP clients that we know, in one table. No I/O."""
 
 import math
 
@@ -9,35 +9,39 @@ from ..common.text import MIB
 
 # The JSON-RPC message around a result takes less than this.
 _ENVELOPE_BYTES = 4096
-# A client's clock starts before the bridge's, and our answer must still get there.
+# We answer this long before a client's timeout: its clock starts before ours, and the answer has to travel.
 _MARGIN_SECONDS = 3
 
 
 @attrs.frozen(kw_only=True)
 class ClientLimits:
-    """Time-outs are in seconds, as the client counts them. The defaults are for a client that is not known."""
+    """What one MCP client tolerates. The defaults are for an unknown client.
 
+    Timeouts are in seconds, as the client counts them. `seconds_to_answer` gives our own deadline.
+    """
+
+    # The timeouts for `server/discover`, for `initialize`, and for the first list requests.
     discovery_seconds: float = 11
     handshake_seconds: float = 11
     first_lists_seconds: float = 23
-    # Whether its opening and its first lists share one time-out.
+    # Whether discovery, the handshake and the first lists share one timeout.
     has_one_start: bool = False
     call_seconds: float = 53
-    # Whether each progress notification starts a call's time-out again.
+    # Whether each progress notification restarts a call's timeout.
     progress_extends_calls: bool = True
-    # Whether a call that outlasts the time-out is answered in time, and collected later with `mcp_remote_wait`.
+    # Whether a call that outlasts the timeout is answered in time, and collected later with `mcp_remote_wait`.
     needs_wait_tool: bool = False
 
-    # It is known to end the connection at a longer line on stdout.
+    # The client is known to disconnect at a longer line on stdout.
     max_line_bytes: int | None = None
-    # A larger result is saved. The default is the size at which the TypeScript SDK disconnects.
+    # A larger result is saved to a file. The default is the size at which the TypeScript SDK disconnects.
     max_result_bytes: int = 10 * MIB - _ENVELOPE_BYTES
-    # It shows the model only so much of a result's text, and keeps no copy of the rest.
+    # The client truncates a result's text to this size for the model, and keeps no copy of the rest.
     shown_text_bytes: float = math.inf
-    # Whether it repairs or drops a picture that a model's API would reject.
+    # Whether the client repairs or drops a picture that a model's API would reject.
     mends_pictures: bool = False
     max_tools: int | None = None
-    # False if a person reads its results.
+    # False if a person reads the results, and not a model.
     has_model: bool = True
 
 
@@ -69,7 +73,7 @@ KNOWN_CLIENTS = {
         mends_pictures=True,
     ),
     # Measured on Gemini CLI 0.72.0. It would wait 600 s to start, but takes no prompt meanwhile, and picks up tools
-    # that come later. The most tools are those that Gemini's API is reported to take.
+    # that come later. `max_tools` is what Gemini's API is reported to accept.
     "gemini-cli-mcp-client": ClientLimits(
         handshake_seconds=120,
         first_lists_seconds=120,
@@ -97,7 +101,11 @@ KNOWN_CLIENTS = {
 def limits_of(
     client_info: object, start_seconds: int | None, call_seconds: int | None, max_result_bytes: int | None
 ) -> ClientLimits:
-    """Return that client's row of the table, with the user's settings over it. None leaves a limit as it is."""
+    """Return the limits of the client that `client_info` names, overridden by the user's settings.
+
+    None leaves a limit as it is, and a `call_seconds` of 0 means no timeout. The bridge's own terminal commands
+    ignore the settings.
+    """
     name = client_info.get("name") if isinstance(client_info, dict) else None
     limits = KNOWN_CLIENTS.get(name, UNKNOWN_CLIENT) if isinstance(name, str) else UNKNOWN_CLIENT
     if not limits.has_model:
@@ -105,9 +113,9 @@ def limits_of(
     if start_seconds is not None:
         limits = attrs.evolve(limits, first_lists_seconds=start_seconds)
     if call_seconds is not None:
-        is_cut = call_seconds > 0
-        seconds = call_seconds if is_cut else math.inf
-        limits = attrs.evolve(limits, call_seconds=seconds, progress_extends_calls=False, needs_wait_tool=is_cut)
+        has_timeout = call_seconds > 0
+        seconds = call_seconds if has_timeout else math.inf
+        limits = attrs.evolve(limits, call_seconds=seconds, progress_extends_calls=False, needs_wait_tool=has_timeout)
     if max_result_bytes is not None:
         longest_line = limits.max_line_bytes and max(limits.max_line_bytes, max_result_bytes + _ENVELOPE_BYTES)
         limits = attrs.evolve(limits, max_result_bytes=max_result_bytes, max_line_bytes=longest_line)
@@ -115,5 +123,5 @@ def limits_of(
 
 
 def seconds_to_answer(limit_seconds: float) -> float:
-    """Return how long we may take to answer a client that waits so long."""
+    """Return how long we may take to answer a client whose timeout is `limit_seconds`: 60 gives 57."""
     return limit_seconds - min(_MARGIN_SECONDS, limit_seconds / 3)

@@ -1,4 +1,8 @@
-"""The HTTP headers that 2026-07-28 derives from a message (Streamable HTTP, "Request Metadata")."""
+"""Derives HTTP headers from an MCP message, as revision 2026-07-28 asks (Streamable HTTP, "Request Metadata").
+
+The headers let a router act on a request without parsing its body. `Mcp-Method` and `Mcp-Name` say what is called.
+An `Mcp-Param-*` header *mirrors* (repeats) an argument whose schema has an `x-mcp-header` annotation.
+"""
 
 import base64
 import functools
@@ -34,6 +38,7 @@ Mirrors = dict[str, ArgumentPath]
 # Without `typed`, True and 1 would share an entry.
 @functools.lru_cache(maxsize=256, typed=True)
 def encode_value(value: str | float) -> str:
+    """Return a value as header text, in base64 if it cannot be sent as it is: "é" gives "=?base64?w6k=?="."""
     text = _as_text(value)
     looks_encoded = text.startswith(_BASE64_PREFIX) and text.endswith(_BASE64_SUFFIX)
     if _PLAIN_VALUE.fullmatch(text) and not looks_encoded:
@@ -51,7 +56,10 @@ def _as_text(value: str | float) -> str:
 
 
 def routing_headers(message: Message) -> list[tuple[str, str]]:
-    """Sent in both eras: older servers ignore them, and a router in front of one may not."""
+    """Return `Mcp-Method`, and `Mcp-Name` if the method names a tool, prompt, resource or task.
+
+    They are sent in both eras: older servers ignore them, and a router in front of such a server may use them.
+    """
     headers = [("Mcp-Method", encode_value(message.method))]
     if message.method in _NAME_PARAM:
         name = message.param(_NAME_PARAM[message.method])
@@ -61,7 +69,10 @@ def routing_headers(message: Message) -> list[tuple[str, str]]:
 
 
 def find_mirrors(input_schema: JsonObject) -> Mirrors:
-    """Map each `x-mcp-header` name to its argument's path. Raises ValueError for an invalid one."""
+    """Map each `x-mcp-header` name to its argument's path. Raise `ValueError` if an annotation is invalid.
+
+    `{"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}` gives `{"Region": ("region",)}`.
+    """
     mirrors: Mirrors = {}
     for path, schema in _annotated(input_schema, ()):
         name = schema[HEADER_ANNOTATION]
@@ -78,7 +89,10 @@ def find_mirrors(input_schema: JsonObject) -> Mirrors:
 
 
 def _annotated(schema: JsonObject, path: ArgumentPath | None) -> Iterator[tuple[ArgumentPath | None, JsonObject]]:
-    """The path becomes None once it passes through anything but `properties`."""
+    """Yield each subschema that has an `x-mcp-header`, with the path of the argument that it describes.
+
+    The path is None for a subschema that is reached through any keyword but `properties`.
+    """
     if HEADER_ANNOTATION in schema:
         yield path, schema
     for keyword, name, child in children(schema):
@@ -89,6 +103,7 @@ def _annotated(schema: JsonObject, path: ArgumentPath | None) -> Iterator[tuple[
 
 
 def mirrored_headers(mirrors: Mirrors, arguments: Json) -> list[tuple[str, str]]:
+    """Return an `Mcp-Param-*` header for each mirrored argument that is a string, a number or a boolean."""
     headers = []
     for name, path in mirrors.items():
         value = arguments

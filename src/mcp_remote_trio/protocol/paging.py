@@ -1,4 +1,7 @@
-"""Reading every page of the gateway's tools."""
+"""Reads every page of the gateway's `tools/list`.
+
+A listing always ends: a cursor that repeats counts as the end, and more than `MAX_PAGES` pages is an error.
+"""
 
 from collections.abc import Awaitable, Callable
 
@@ -8,14 +11,14 @@ from .messages import LIST_TOOLS, Caller, Json, JsonObject, Request, as_list, as
 from .versions import own_request
 
 MAX_PAGES = 2000
-# Under the minute that most clients give the call which is waiting for the listing.
+# The timeout for a whole listing. It is under the minute that most clients give the call that waits for it.
 LISTING_SECONDS = 45
 
 Call = Callable[[Request, Caller], Awaitable[Json]]
 
 
 class Pages:
-    """Follows a listing's cursors from its first page."""
+    """Follows a listing's cursors, given its first page. The requests are made on behalf of `cause`."""
 
     def __init__(self, call: Call, cause: Request, caller: Caller, first: JsonObject) -> None:
         self.cursor = first.get("nextCursor")
@@ -23,7 +26,7 @@ class Pages:
         self._seen_cursors: set[str] = set()
 
     async def read_next(self) -> JsonObject | None:
-        """Return None after the last page."""
+        """Fetch and return the next page, or return None after the last."""
         if self.cursor is None or repr(self.cursor) in self._seen_cursors:
             return None
         if len(self._seen_cursors) >= MAX_PAGES:
@@ -46,7 +49,8 @@ class Pages:
 
 
 async def list_tools(call: Call, cause: Request, caller: Caller) -> list[Json]:
-    # Each page repeats some of the cause's `_meta`, and a shared listing may outlive its cause.
+    """Fetch every page of `tools/list` on behalf of `cause`, and return all the tools."""
+    # Keep `cause`'s files open: each request repeats some of its `_meta`, and a shared listing may outlive it.
     with OpenFiles().share(cause.files):
         first = as_object(await call(own_request(LIST_TOOLS, {}, cause), caller))
         pages, tools = Pages(call, cause, caller, first), [*as_list(first.get("tools"))]

@@ -1,7 +1,7 @@
-"""A server-sent events parser that never holds an event's data (WHATWG HTML, section 9.2.6).
+"""An incremental parser of server-sent events that never buffers an event's data (WHATWG HTML, section 9.2.6).
 
-A line is held only until it shows whether it is a `data` field. If it is, the rest of it is passed
-on as it arrives. Any other line is short, and is held until it ends.
+A line is buffered only until it shows whether it is a `data` field. If it is, the rest of the line is passed on as
+it arrives. Any other field is buffered until its line ends, up to `MAX_FIELD_BYTES`.
 """
 
 import attrs
@@ -15,16 +15,18 @@ MAX_FIELD_BYTES = 64 * 1024
 
 @attrs.frozen
 class EventEnd:
+    """Marks the end of an event's data. `type` is the event's type, "message" by default."""
+
     type: str
 
 
 class SseParser:
-    """Turns a byte stream into fragments of data, with an `EventEnd` after each event's last."""
+    """Turns a byte stream into fragments of event data, with an `EventEnd` after each event's last fragment."""
 
     def __init__(self, last_id: str | None = None, retry: float | None = None) -> None:
         # The id of the last event that arrived whole, from which a cut stream is resumed.
         self.last_id = last_id
-        # In seconds.
+        # The reconnection delay from the stream's last `retry` field, in seconds.
         self.retry = retry
 
         # The event so far.
@@ -39,13 +41,18 @@ class SseParser:
         self._ended_in_cr = False
 
     def feed(self, data: bytes) -> list[bytes | EventEnd]:
+        """Parse the next bytes of the stream, which may be split anywhere.
+
+        The line "data: hi" and a blank line give `[b"hi", EventEnd("message")]`. Raise `MessageError` if a field
+        other than `data` is too long.
+        """
         if not data:
             return []
         may_complete_crlf = self._ended_in_cr
         self._ended_in_cr = data.endswith(b"\r")
         if may_complete_crlf:
             data = data.removeprefix(b"\n")
-        # Only CR and LF end a line. The `in` tests spare most of a large event a slower scan.
+        # Only CR and LF end a line. The quick `in` tests spare most reads of a large event a slower scan.
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         found: list[bytes | EventEnd] = []
@@ -59,7 +66,7 @@ class SseParser:
         return found
 
     def _take(self, part: bytes, found: list[bytes | EventEnd], ends_line: bool) -> None:
-        """`part` is a line, or as much of one as came in this read."""
+        """Process one line, or as much of one as came in this read, and append any output to `found`."""
         if not self._is_in_data_field:
             line = self._held_line + part
             if self._may_start_with_bom and (ends_line or len(line) >= len(_BOM)):
@@ -82,6 +89,7 @@ class SseParser:
         self._is_in_data_field = not ends_line
 
     def _take_other_line(self, line: bytes, found: list[bytes | EventEnd], ends_line: bool) -> None:
+        """Process a line that is not, or not yet, known to be a `data` field. A blank line ends the event."""
         if line.startswith(b":"):
             line = b":"  # A comment may be of any length, so its text is not held.
         if len(line) > MAX_FIELD_BYTES:

@@ -1,4 +1,9 @@
-"""The two eras: revisions with an `initialize` handshake, and stateless ones from 2026-07-28."""
+"""MCP's revisions, and the names and rules that differ between them.
+
+The revisions fall into two *eras*. In the handshake era, up to 2025-11-25, a session starts with `initialize`. In
+the stateless era, from 2026-07-28, there is no session, and each request carries its version and capabilities in
+`_meta`. The `eras` package translates between the two.
+"""
 
 import enum
 from typing import NamedTuple
@@ -22,6 +27,8 @@ from .messages import (
 
 
 class Era(enum.Enum):
+    """Whether a peer starts with an `initialize` handshake, or is stateless."""
+
     HANDSHAKE = enum.auto()
     STATELESS = enum.auto()
 
@@ -39,13 +46,15 @@ CAPABILITIES_KEY = _RESERVED + "clientCapabilities"
 LOG_LEVEL_KEY = _RESERVED + "logLevel"
 SERVER_INFO_KEY = _RESERVED + "serverInfo"
 SUBSCRIPTION_KEY = _RESERVED + "subscriptionId"
-# What a stateless request says in place of a handshake.
+# The keys that a stateless request carries in place of a handshake.
 REQUEST_KEYS = (VERSION_KEY, CLIENT_INFO_KEY, CAPABILITIES_KEY, LOG_LEVEL_KEY)
 _TRACE_KEYS = ("traceparent", "tracestate", "baggage")
 
 TASKS_EXTENSION = _RESERVED + "tasks"
+# The `resultType` with which a stateless server asks questions. The client then repeats the request with its
+# answers, and each such request is a *round*.
 INPUT_REQUIRED = "input_required"
-# The only requests that may be answered with it.
+# The only requests that may be answered with `INPUT_REQUIRED`.
 METHODS_WITH_ROUNDS = (CALL_TOOL, GET_PROMPT, READ_RESOURCE)
 
 # Each list method, and the key that its result fills.
@@ -59,7 +68,9 @@ CACHEABLE = frozenset({DISCOVER, READ_RESOURCE, *LISTS})
 
 
 class ListChange(NamedTuple):
-    # The key that asks for it in `subscriptions/listen`.
+    """The names with which a change to one list is subscribed to and announced."""
+
+    # The key that subscribes to the notification in `subscriptions/listen`.
     filter: str
     notification: str
 
@@ -76,7 +87,10 @@ def is_stateless(version: Json) -> bool:
 
 
 def stateless_version(message: Message) -> str | None:
-    """Most layers ask this of every message, so one with no `_meta` is answered first."""
+    """Return the stateless protocol version in the message's `_meta`, or None if it is a handshake-era message.
+
+    Most layers call this for every message, so a message with no `_meta` takes a fast path.
+    """
     meta = message.param("_meta")
     if not isinstance(meta, dict):
         return None
@@ -90,13 +104,13 @@ def unsupported_version(supported: str, requested: Json) -> RpcError:
 
 
 def agreed_version(initialize: Request) -> str:
-    """The version to answer with when the bridge itself answers a handshake."""
+    """Return the version to answer with when the bridge itself answers a handshake."""
     asked = initialize.param("protocolVersion")
     return asked if asked in HANDSHAKE_VERSIONS else LATEST_HANDSHAKE
 
 
 def result_type(result: Json) -> Json:
-    """A result that states none is complete, as all are in the handshake era."""
+    """Return the result's `resultType`. A result without one is "complete", as all are in the handshake era."""
     return as_object(result).get("resultType", "complete")
 
 
@@ -105,7 +119,7 @@ def is_complete(result: Json) -> bool:
 
 
 def without_tasks(capabilities: Json) -> JsonObject:
-    """In either era's form."""
+    """Return the capabilities without support for tasks, which each era declares under a different key."""
     capabilities = as_object(capabilities)
     kept = without(capabilities, "tasks", "extensions")
     extensions = without(as_object(capabilities.get("extensions")), TASKS_EXTENSION)
@@ -115,7 +129,10 @@ def without_tasks(capabilities: Json) -> JsonObject:
 
 
 def own_request(method: str, params: JsonObject, cause: Request) -> Request:
-    """A request that the bridge makes for `cause`: same version and trace, but no progress token."""
+    """Build a request that the bridge itself makes on behalf of the client's request `cause`.
+
+    It has the same protocol version, capabilities and trace context, but no progress token.
+    """
     meta = {key: cause.meta[key] for key in (*REQUEST_KEYS, *_TRACE_KEYS) if key in cause.meta}
     if CAPABILITIES_KEY in meta:
         # We need the answer itself, not a task to poll.
