@@ -1,4 +1,8 @@
-"""Picks the transport for a gateway, and tries a harmless request again after a passing fault."""
+"""Picks the transport for a gateway, and retries harmless requests after a transient failure.
+
+A ws:// or wss:// URL means WebSocket. Otherwise `--transport` decides, and "auto" tries Streamable HTTP first and
+falls back to legacy SSE.
+"""
 
 import contextlib
 import enum
@@ -20,21 +24,25 @@ _PROXY_FAILURE_STATUSES = (502, 503, 504)
 
 
 class TransportKind(enum.Enum):
+    """The transports to a gateway. Each value is the name that users see."""
+
     STREAMABLE = "Streamable HTTP"
     LEGACY_SSE = "legacy HTTP+SSE"
     WEBSOCKET = "WebSocket"
 
 
 class ChosenTransport:
+    """The `Transport` that the layers above use. It adds retries, and the fallback to legacy SSE."""
+
     def __init__(self, kind: TransportKind, transport: Transport, fallback: PipeTransport | None = None) -> None:
-        """The `fallback` to legacy SSE is dropped once either transport has worked."""
+        """Start with `transport`. `fallback` is dropped once a call succeeds, or the fallback takes over."""
         self.kind = kind
         self._transport = transport
         self._fallback = fallback
 
     async def call(self, request: Request, caller: Caller) -> Json:
         attempt = functools.partial(self._call_once, request, caller)
-        return await retry(attempt, RETRY_DELAYS, functools.partial(_is_worth_another_try, request))
+        return await retry(attempt, RETRY_DELAYS, functools.partial(_should_retry, request))
 
     async def notify(self, note: Notification) -> None:
         await self._transport.notify(note)
@@ -43,6 +51,7 @@ class ChosenTransport:
         await self._transport.listen(client, on_connected)
 
     async def _call_once(self, request: Request, caller: Caller) -> Json:
+        """Make the call. If the refusal suggests legacy SSE and that connects, switch to it for good and resend."""
         fallback = self._fallback
         if fallback is None:
             return await self._transport.call(request, caller)
@@ -59,15 +68,19 @@ class ChosenTransport:
         return result
 
 
-def _is_worth_another_try(request: Request, error: BridgeError) -> bool:
-    """A 5xx or a cut reply. A failure to connect is reported at once, and a 429 has been waited out."""
-    if request.method == LISTEN:  # Its owner has to know that it may have missed something.
+def _should_retry(request: Request, error: BridgeError) -> bool:
+    """Return True if the request is safe to resend, and failed with a transient 5xx or a cut reply.
+
+    A failure to connect is reported at once, and `GatewayClient` has already waited out a 429.
+    """
+    if request.method == LISTEN:  # Whoever subscribed has to learn that notifications may have been missed.
         return False
     reached_gateway = error.outcome is Outcome.MAY_HAVE_RUN or (error.status or 0) >= 500
     return error.is_transient and reached_gateway and may_resend(request, error)
 
 
 def _suggests_legacy_sse(error: BridgeError) -> bool:
+    """Return True if the error is how a legacy SSE server would refuse a POST to its stream's URL."""
     if isinstance(error, RpcError):
         # A JSON-RPC 400 or 404 is how Streamable servers of each era refuse the other's request.
         return error.status == 405
@@ -75,10 +88,11 @@ def _suggests_legacy_sse(error: BridgeError) -> bool:
 
 
 async def _connects(fallback: PipeTransport) -> bool:
+    """Try to open the legacy SSE connection, and return True if the gateway accepts it."""
     try:
         await fallback.connect()
     except (HttpError, RpcError, NotDelivered) as error:
-        if error.status in _PROXY_FAILURE_STATUSES:  # It says nothing about the transport.
+        if error.status in _PROXY_FAILURE_STATUSES:  # A proxy's failure says nothing about the transport.
             raise
         return False
     return True
@@ -86,6 +100,7 @@ async def _connects(fallback: PipeTransport) -> bool:
 
 @contextlib.asynccontextmanager
 async def open_transport(gateway: GatewayClient, settings: Settings) -> AsyncIterator[ChosenTransport]:
+    """Open the transport that the URL and the settings call for. It does not connect until it is first used."""
     limit = settings.env.max_message_bytes
     async with open_supervisor() as connections:
         if gateway.url.is_websocket:

@@ -17,11 +17,13 @@ if sys.platform == "linux":
     import fcntl
 
 _READ_BYTES = 64 * 1024
-# With the usual 64 KiB, a large message wakes each side eighty times for 5 MB.
+# The pipe buffer that we ask Linux for. With the usual 64 KiB, a 5 MB message wakes each side eighty times.
 _PIPE_BYTES = 2**20
 
 
 class Descriptor:
+    """An inherited file descriptor. A `with` block makes a polled one non-blocking, and restores it afterwards."""
+
     def __init__(self, number: int) -> None:
         self._number = number
         status = os.fstat(number)
@@ -34,18 +36,18 @@ class Descriptor:
             self._was_blocking = os.get_blocking(self._number)
             os.set_blocking(self._number, False)
         if sys.platform == "linux":
-            with contextlib.suppress(OSError):  # It is no pipe, or the system's limit is lower.
+            with contextlib.suppress(OSError):  # The descriptor is not a pipe, or the system's limit is lower.
                 fcntl.fcntl(self._number, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         return self
 
     def __exit__(self, *_: object) -> None:
         if sys.platform != "win32" and self._is_polled and self._was_blocking:
             os.set_blocking(self._number, True)
-        # A task that is ending may still call `write_now`, which would now block the event loop.
+        # A task that is ending may still call `write_now`, which must not write to a blocking descriptor.
         self._is_polled = False
 
     async def read(self) -> bytes:
-        """Returns b"" at the end, and a failure counts as the end."""
+        """Return the next bytes, or b"" at the end of input. A read error counts as the end."""
         try:
             if not self._is_polled:
                 # Not `sys.stdin`: a thread abandoned in its buffer aborts the interpreter at exit.
@@ -58,7 +60,10 @@ class Descriptor:
             return b""
 
     def write_now(self, data: bytes) -> int:
-        """As much as fits without waiting. A failure is left for `write` to meet."""
+        """Write as much as fits without waiting, and return the number of bytes written.
+
+        Return 0 if the descriptor is not polled, or on an error, which the next `write` will raise.
+        """
         if not self._is_polled:
             return 0
         try:
@@ -67,7 +72,7 @@ class Descriptor:
             return 0
 
     async def write(self, data: bytes) -> None:
-        """Raises OSError once the reader has gone."""
+        """Write all of the data. Raise `OSError` if the reader has gone."""
         rest = memoryview(data)
         while rest:
             if self._is_polled:
@@ -82,8 +87,8 @@ class Descriptor:
             rest = rest[written:]
 
     async def wait_until_abandoned(self, stdin: "Descriptor") -> None:
-        """Return when the reader has gone, where that shows without writing."""
-        # One socket that serves as both becomes readable with every request.
+        """Return when the reader of this output has gone. Where only a write would reveal that, wait forever."""
+        # A socket that is both stdin and stdout becomes readable with every request, so it cannot be watched.
         is_also_stdin = self._file_id == stdin._file_id
         if sys.platform != "win32" and self._is_polled and not is_also_stdin:
             with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Reading server-sent events from the gateway, one message at a time."""
+"""Reads server-sent events from an HTTP response into a `MessageBuffer`, one event at a time."""
 
 import collections
 
@@ -11,7 +11,7 @@ MESSAGE_EVENT = "message"
 
 
 class EventReader:
-    """The events of one stream, across the connections that carry it."""
+    """Reads the events of one stream, and remembers its last event id and `retry` delay across reconnections."""
 
     def __init__(self) -> None:
         self._parser = SseParser()
@@ -26,7 +26,10 @@ class EventReader:
         return self._parser.retry
 
     def restart(self, *, from_last_id: bool = True) -> None:
-        """For a new connection. An unfinished event is dropped."""
+        """Reset the parser for a new connection, dropping any unfinished event.
+
+        With `from_last_id=False`, also forget the last event id, so that the stream is not resumed.
+        """
         self._parser = SseParser(self.last_id if from_last_id else None, self.retry_seconds)
         self._parsed.clear()
 
@@ -34,7 +37,10 @@ class EventReader:
         self._parsed.extend(self._parser.feed(data))
 
     async def read_into(self, buffer: MessageBuffer, response: HttpResponse) -> str | None:
-        """Returns the next event's type, or None if the stream ends first."""
+        """Read the next event's data into `buffer`, and return its type. Return None if the stream ends first.
+
+        If the buffer fails on what may be a reply, return at once, in the middle of that event.
+        """
         while True:
             while self._parsed:
                 item = self._parsed.popleft()
@@ -42,7 +48,7 @@ class EventReader:
                     await buffer.add(item)
                 elif not buffer.is_blank:  # A blank event only primes the stream with an id.
                     return item.type
-            # A reply that is past its limit fails at once. Another message is read to its end and skipped.
+            # A reply that is over the size limit fails at once. Any other message is read to its end and skipped.
             if buffer.failure is not None and not buffer.envelope.has_method:
                 return MESSAGE_EVENT
             data = await response.read()

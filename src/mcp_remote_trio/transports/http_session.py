@@ -1,7 +1,7 @@
-"""One session of Streamable HTTP: its headers, its messages without replies, and its event streams.
+"""One session of Streamable HTTP: its headers, the messages that get no reply, and its event streams.
 
-A call, its resumption and the answers to its questions all stay in the session that it began in.
-Stateless requests use a session that has no id.
+A call, its resumption and the answers to its questions all stay in the session that the call began in. Stateless
+requests never carry a session id.
 """
 
 import contextlib
@@ -26,10 +26,12 @@ from .in_flight import OutgoingCall, OutgoingCalls
 from .message_router import MessageRouter
 
 POST_HEADERS = [("Accept", f"application/json, {EVENT_STREAM}"), ("Content-Type", "application/json")]
-_GOODBYE_SECONDS = 1
+_DELETE_SECONDS = 1
 
 
 class HttpSession:
+    """The state of one session. `id` and `version` are None until the handshake supplies them."""
+
     def __init__(self, gateway: GatewayClient, supervisor: Supervisor, ids: "itertools.count[int]", limit: int) -> None:
         self.url = gateway.url
         self.id: str | None = None
@@ -37,7 +39,7 @@ class HttpSession:
         self.router = MessageRouter(gateway.url, supervisor, OutgoingCalls(ids), self._send_answer)
         # False once the gateway has shown that it has no notification stream.
         self.may_have_stream = True
-        # Set while there is no such stream, and replaced whenever one is being opened.
+        # Set while the notification stream is closed. Each try to open the stream replaces it with a new event.
         self.stream_is_down = trio.Event()
         self.stream_is_down.set()
         self._gateway = gateway
@@ -45,6 +47,7 @@ class HttpSession:
 
     @property
     def headers(self) -> Headers:
+        """The headers that identify the session and its protocol version."""
         headers = []
         if self.id:
             headers.append(("Mcp-Session-Id", self.id))
@@ -53,19 +56,21 @@ class HttpSession:
         return headers
 
     def headers_for(self, message: Message) -> Headers:
+        """Return the MCP headers for a message. A stateless message gets its own version, and no session id."""
         version = stateless_version(message)
         if version is None:
             return routing_headers(message) + self.headers
         return [("MCP-Protocol-Version", encode_value(version)), *routing_headers(message)]
 
     def carries(self, message: Message) -> bool:
+        """Return True if the message is sent with this session's id."""
         return self.id is not None and stateless_version(message) is None
 
     async def notify(self, note: Notification) -> None:
         await self._post(note.method, self.headers_for(note), note.to_json(), self.carries(note))
 
     async def open_stream(self, events: EventReader, wants_new_connection: bool = False) -> HttpResponse:
-        """A GET, which resumes after the reader's last event if it has had one."""
+        """Open an event stream with a GET. It resumes after the last event id that `events` has seen, if any."""
         events.restart()
         headers = [("Accept", EVENT_STREAM), *self.headers]
         if events.last_id and events.last_id.isascii():
@@ -79,7 +84,10 @@ class HttpSession:
             raise error_from_response(await read_refusal(response))
 
     async def read_events(self, response: HttpResponse, events: EventReader, carrier: OutgoingCall | None) -> bool:
-        """Until the `carrier` has its reply, or the stream is over. Returns False if the stream was cut."""
+        """Route the response's events until `carrier` is settled or the stream ends. Return False if it was cut.
+
+        `carrier` is the call that the stream belongs to, or None for the notification stream.
+        """
         while carrier is None or not carrier.is_settled:
             with MessageBuffer(self._limit) as buffer:
                 try:
@@ -95,16 +103,17 @@ class HttpSession:
         return True
 
     async def end(self) -> None:
+        """Ask the gateway to delete the session. This is best effort, and runs briefly even if we are cancelled."""
         if self.id is not None:
             goodbye = HttpRequest("DELETE", self.url, self.headers, operation="DELETE")
-            with trio.move_on_after(_GOODBYE_SECONDS, shield=True), contextlib.suppress(BridgeError):
+            with trio.move_on_after(_DELETE_SECONDS, shield=True), contextlib.suppress(BridgeError):
                 await self._gateway.send_without_renewal(goodbye)
 
     async def _send_answer(self, answer: Json) -> None:
         await self._post("POST", self.headers, answer, self.id is not None)
 
     async def _post(self, operation: str, headers: Headers, message: Json, is_in_session: bool) -> None:
-        """A message that has no reply."""
+        """POST a message that gets no reply: a notification, or the answer to a question."""
         request = HttpRequest(
             "POST", self.url, POST_HEADERS + headers, encode(message), operation=operation, is_in_session=is_in_session
         )

@@ -1,6 +1,8 @@
-"""Our requests to the other side, each waiting for its reply.
+"""Tracks the requests that are in flight, in each direction. Both edges of the bridge use it.
 
-The other side's requests. Each has a task and a cancel scope, and gets at most one answer.
+`IncomingCalls` runs the other side's requests. Each has a task and a cancel scope, and gets at most one answer.
+
+`OutgoingCalls` numbers our requests to the other side, and matches each reply to the task that waits for it.
 """
 
 import itertools
@@ -40,18 +42,28 @@ log = logging.getLogger(__name__)
 Send = Callable[[Json], Awaitable[None]]
 Handle = Callable[[Request], Awaitable[Json]]
 
+# Layers cache these results after the request has ended and its files have closed, so they are read into memory.
+_CACHED_METHODS = (INITIALIZE, DISCOVER, LIST_TOOLS)
+# How long to wait for a POST's status after its reply has come on the event stream. The status usually follows at
+# once, and waiting for it keeps the connection reusable.
+_STATUS_SECONDS = 1
+
 
 @attrs.define(eq=False)
 class IncomingCall:
+    """A request from the other side. `handle` computes its result, and `reply` sends the JSON-RPC reply."""
+
     request: Request
     handle: Handle
     reply: Send
-    # Called when it is over, whether answered or cancelled.
+    # Called when the call is over, whether answered or cancelled.
     on_done: Callable[[], None]
     scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
 
 
 class IncomingCalls:
+    """The other side's requests that are still running, by id."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._running: dict[MessageId | None, IncomingCall] = {}
@@ -64,24 +76,27 @@ class IncomingCalls:
         return request_id in self._running
 
     def start(self, call: IncomingCall) -> None:
+        """Handle and answer the call in a task of its own."""
         # Registered here, not in the task: a cancellation may be the very next message.
         self._running[call.request.id] = call
         if not self._supervisor.start_soon(self._answer, call):
             self._finish(call)
 
     def cancel(self, notice: Notification) -> None:
+        """Cancel the call that a `notifications/cancelled` names, if it is running. The call gets no answer."""
         call = self._running.get(id_of(notice.params, "requestId"))
         if call is not None:
             call.request.cancellation.update(cancellation_in(notice))
             call.scope.cancel()
 
     def cancel_all(self, method: str | None = None) -> None:
+        """Cancel every running call, or only those with this method."""
         for call in self._running.values():
             if method in (None, call.request.method):
                 call.scope.cancel()
 
     def give_up(self, error: BridgeError) -> None:
-        """Answer whatever is still running with `error`."""
+        """Cancel every running call, and answer it with `error`."""
         self._final_error = error
         self.cancel_all()
 
@@ -103,6 +118,7 @@ class IncomingCalls:
 
 
 async def _reply_to(call: IncomingCall) -> JsonObject:
+    """Run the call's handler and return the JSON-RPC reply. Any exception, even a bug, becomes an error reply."""
     request = call.request
     try:
         return result_reply(request.id, await call.handle(request))
@@ -112,30 +128,28 @@ async def _reply_to(call: IncomingCall) -> JsonObject:
         return error_reply(request.id, as_bridge_error(error))
 
 
-# Layers remember these results beyond the request, and so beyond its files.
-_REMEMBERED = (INITIALIZE, DISCOVER, LIST_TOOLS)
-# The status usually follows at once, and waiting for it keeps the connection.
-_STATUS_SECONDS = 1
-
-
 class OutgoingCall:
-    """Use it in a `with` block, after which a reply to it is ignored."""
+    """One request of ours, waiting for its reply.
+
+    Use it in a `with` block, which registers its id. A reply that comes after the block is ignored.
+    """
 
     def __init__(self, table: dict[str, "OutgoingCall"], sent_as: int, request: Request, caller: Caller | None) -> None:
         self.id = sent_as
         self.request = request
-        # Where its progress and questions go. Our questions to the client have none.
+        # Where the call's progress and questions go. None for our questions to the client.
         self.caller = caller
+        # Signs of life, by which `event_streams` decides how long to wait for the reply.
         self.messages_received = 0
         self.progress_received = 0
         self.open_questions = 0
         self.is_open_subscription = False
         self.has_reply = False
-        # For an unreadable message with no id, which was its reply if no other comes.
+        # The error for an unreadable message with no id. If no other reply comes, that message was the reply.
         self.unplaced_failure: BridgeError | None = None
-        # Cancelled once the call has its reply, for a task that is looking for it in some stream.
+        # Surrounds the reading of a stream in search of the reply. It is cancelled once the call is settled.
         self.search: trio.CancelScope | None = None
-        # Around the wait for its POST's status.
+        # Surrounds the sending of the request on a pipe. The reply puts a deadline on it.
         self.sending: trio.CancelScope | None = None
         self._table = table
         self._reply: Promise[Response] = Promise()
@@ -151,9 +165,11 @@ class OutgoingCall:
 
     @property
     def is_settled(self) -> bool:
+        """True once the call has a reply or has failed."""
         return self._reply.settled.is_set()
 
     def resolve(self, response: Response) -> None:
+        """Settle the call with its reply, and stop any search for the reply."""
         self._reply_files.share(response.files)
         self._reply.resolve(response)
         self.has_reply = True
@@ -166,7 +182,10 @@ class OutgoingCall:
         self._end_search()
 
     def raise_unless_answered(self, error: BridgeError) -> None:
-        """What has come for the call by another way outweighs the failure of its POST."""
+        """Raise `error`, with which sending the request failed, unless the reply has come on another stream.
+
+        If progress has come, the tool has started, so the error is raised as one after which the tool may have run.
+        """
         if self.has_reply:
             return
         if self.progress_received and is_overruled_by_progress(error):
@@ -174,9 +193,14 @@ class OutgoingCall:
         raise error
 
     async def result(self) -> Json:
+        """Wait for the reply and return its result, or raise its error.
+
+        The files behind a large reply are handed to the request. If the result will outlive the request's files, it
+        is read into memory.
+        """
         response = await self._reply.get()
         if self._reply_files.held:
-            if self.request.files.is_closed or self.request.method in _REMEMBERED:
+            if self.request.files.is_closed or self.request.method in _CACHED_METHODS:
                 result, error = await read_into_memory([response.result, response.error])
                 response = Response(response.id, result, error)
             else:
@@ -189,12 +213,15 @@ class OutgoingCall:
 
 
 class OutgoingCalls:
+    """Our requests that are waiting for replies. Tables that share `ids` never use the same id."""
+
     def __init__(self, ids: "itertools.count[int] | None" = None) -> None:
         self._ids = ids or itertools.count(1)
-        # By `id_as_text`.
+        # Keyed by `id_as_text`.
         self._table: dict[str, OutgoingCall] = {}
 
     def begin(self, request: Request, caller: Caller | None = None) -> OutgoingCall:
+        """Give the request the next id, and return its call, to be used in a `with` block."""
         return OutgoingCall(self._table, next(self._ids), request, caller)
 
     def all(self) -> list[OutgoingCall]:
@@ -204,7 +231,10 @@ class OutgoingCalls:
         return self._table.get(id_as_text(message_id))
 
     def only(self) -> OutgoingCall | None:
-        """On a pipe, an error that names no request can be placed only when one is waiting."""
+        """Return the one waiting call, or None if there are none or several. Open subscriptions do not count.
+
+        On a pipe, an error that names no request can be attributed only when exactly one is waiting.
+        """
         waiting = [call for call in self.all() if not call.is_open_subscription]
         return waiting[0] if len(waiting) == 1 else None
 

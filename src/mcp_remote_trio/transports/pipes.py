@@ -1,6 +1,9 @@
-"""The HTTP+SSE transport of 2024-11-05: one event stream down, and a POST for each message up.
+"""Transports in which one long connection, a *pipe*, carries the messages of every call.
 
-A gateway behind one long connection that carries every message: legacy SSE or WebSocket.
+`PipeTransport` works on any `Pipe`. This module has the pipe for legacy HTTP+SSE (revision 2024-11-05), which is
+one event stream down and a POST for each message up. `websocket` has the other.
+
+A connection holds one session. When the connection ends, the session is lost and its waiting calls fail.
 """
 
 import contextlib
@@ -37,18 +40,23 @@ from .events import EVENT_STREAM, MESSAGE_EVENT, EventReader
 from .in_flight import OutgoingCall, OutgoingCalls
 from .message_router import PipeMessageRouter, unreadable
 
-# With no HTTP status to go by, silence is how an older server may refuse `server/discover`.
+# The timeout for `server/discover`. With no HTTP status to refuse it by, an older server may just stay silent.
 PROBE_SECONDS = 5
-# Lets other calls on a dead session hear for themselves that they did not run.
+# How long a retired connection stays open, so that its other calls get their own proof that they did not run.
 _LINGER_SECONDS = 5
 _CONNECT_SECONDS = 120
 
+ENDPOINT_SECONDS = 10
+_ENDPOINT_BYTES = 64 * 1024
+
 
 class Pipe(Protocol):
+    """A two-way connection to the gateway that carries whole messages."""
+
     async def send(self, message: Json) -> None: ...
 
     async def receive(self, buffer: MessageBuffer) -> None:
-        """Fill the buffer with the next message. Raises a `BridgeError` once the connection has ended."""
+        """Fill the buffer with the next message. Raise a `BridgeError` once the connection has ended."""
 
 
 OpenPipe = Callable[[], AbstractAsyncContextManager[Pipe]]
@@ -76,7 +84,10 @@ class _Connection:
                 raise
 
     async def _send(self, call: OutgoingCall) -> None:
-        """A legacy SSE server may hold its POST open, so the call's reply puts a deadline on `call.sending`."""
+        """Send the call's request.
+
+        A legacy SSE server may hold the POST open, so the call's reply puts a deadline on `call.sending`.
+        """
         try:
             with trio.CancelScope() as call.sending:
                 await self.pipe.send(call.request.to_json(call.id))
@@ -86,11 +97,13 @@ class _Connection:
             call.raise_unless_answered(error)
 
     def retire(self) -> None:
+        """Stop using the connection for new messages, and close it after `_LINGER_SECONDS`."""
         if not self.is_retired.is_set():
             self.is_retired.set()
             self._lifetime.relative_deadline = _LINGER_SECONDS
 
     async def read_forever(self, limit: int) -> NoReturn:
+        """Route incoming messages until the connection ends, and then fail every call that is still waiting."""
         ending: BridgeError = NetworkError(f"The connection to {self._url.authority} was lost.")
         try:
             while True:
@@ -107,7 +120,7 @@ class _Connection:
 
 @contextlib.asynccontextmanager
 async def _open_connection(open_pipe: OpenPipe, url: Url, limit: int) -> AsyncIterator[_Connection]:
-    # The reader is no background task: when it fails, the connection is over.
+    # The reader runs in the nursery and not under the supervisor, so that its failure ends the connection.
     async with open_pipe() as pipe, open_supervisor() as supervisor, open_nursery(cancel_at_exit=True) as nursery:
         connection = _Connection(pipe, url, supervisor, nursery.cancel_scope)
         nursery.start_soon(connection.read_forever, limit)
@@ -115,6 +128,8 @@ async def _open_connection(open_pipe: OpenPipe, url: Url, limit: int) -> AsyncIt
 
 
 class PipeTransport:
+    """A `Transport` over pipes from `open_pipe`. It connects on demand, and a new session gets a new pipe."""
+
     def __init__(self, open_pipe: OpenPipe, url: Url, supervisor: Supervisor, limit: int) -> None:
         self._open_pipe = open_pipe
         self._url = url
@@ -143,13 +158,14 @@ class PipeTransport:
         await connection.pipe.send(note.to_json())
 
     async def listen(self, client: Caller, on_connected: Callable[[], None]) -> None:
-        """Notifications come on the pipe anyway, so this only watches for the session's end."""
+        """Wait for the session to end, and raise `SessionLost`. Notifications come on the pipe without this."""
         on_connected()
         if self._session is not None:
             await self._session.is_retired.wait()
         raise self._lost()
 
     async def connect(self) -> _Connection:
+        """Return the newest connection, or open one if it is retired. Concurrent callers share one attempt."""
         if self._newest is None or self._newest.is_retired.is_set():
             return await self._connecting.run()
         return self._newest
@@ -160,6 +176,11 @@ class PipeTransport:
         return running.value
 
     async def _connection_for(self, message: Message) -> _Connection:
+        """Return the connection to send the message on. Raise `SessionLost` if that connection is retired.
+
+        A handshake-era message must use its session's connection. `initialize` and stateless messages may open a
+        new one.
+        """
         needs_session = message.method != INITIALIZE and not stateless_version(message)
         if needs_session and self._session is not None:
             connection = self._session
@@ -173,12 +194,10 @@ class PipeTransport:
         return SessionLost(f"The connection to {self._url.authority} keeps closing. Try again later.")
 
 
-ENDPOINT_SECONDS = 10
-_ENDPOINT_BYTES = 64 * 1024
-
-
 @attrs.frozen
 class _SsePipe:
+    """The legacy HTTP+SSE pipe. It receives from one event stream, and sends by POST to the stream's endpoint."""
+
     _gateway: GatewayClient
     _endpoint: Url
     _stream: HttpResponse
@@ -215,6 +234,7 @@ class _SsePipe:
 
 @contextlib.asynccontextmanager
 async def open_sse_pipe(gateway: GatewayClient) -> AsyncIterator[_SsePipe]:
+    """Open the gateway's legacy event stream, and learn from it where to POST messages."""
     with await gateway.send(HttpRequest("GET", gateway.url, [("Accept", EVENT_STREAM)], operation="GET")) as stream:
         if stream.status != 200 or stream.media_type != EVENT_STREAM:
             raise error_from_response(await read_refusal(stream))
@@ -224,7 +244,10 @@ async def open_sse_pipe(gateway: GatewayClient) -> AsyncIterator[_SsePipe]:
 
 
 async def _read_endpoint(url: Url, stream: HttpResponse, events: EventReader) -> Url:
-    """The first event says where to post messages."""
+    """Return the URL for POSTs, which the stream's first event names.
+
+    An endpoint on another origin is refused, since it would be sent our credentials.
+    """
     event_type = None
     with MessageBuffer(_ENDPOINT_BYTES) as buffer, trio.move_on_after(ENDPOINT_SECONDS):
         event_type = await events.read_into(buffer, stream)

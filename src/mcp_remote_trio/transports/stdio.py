@@ -1,13 +1,13 @@
-"""The client's edge: lines of JSON on stdin and stdout.
+"""The edge that faces the MCP client: lines of JSON on stdin and stdout.
 
-Reading never waits for stdout or the gateway, so a cancellation always gets through.
+`serve_stdio` reads the lines, `StdioClient` dispatches them to the bridge, and `Outbox` writes to stdout.
 
-The only way to stdout. It takes whole messages, so a cancellation tears no line.
+Invariants:
 
-The MCP client on stdio, as the caller of every request that it makes.
-
-Tasks start in any order, so two orders are kept here: requests wait for the handshake, and
-notifications wait for each other.
+- Reading never waits for stdout or the gateway, so a cancellation always gets through.
+- Only `Outbox` writes to stdout. It takes whole messages, so a cancelled task never leaves half a line.
+- Trio starts tasks in any order, so two orders are enforced here: a request waits for the handshake before it, and
+  a notification waits for the notification before it.
 """
 
 import contextlib
@@ -50,35 +50,55 @@ log = logging.getLogger(__name__)
 _QUEUED_MESSAGES = 16
 _SMALL_BYTES = 64 * 1024
 
+# More calls than this wait their turn, which bounds sockets and unread results.
+MAX_CALLS = 512
+_NOTIFY_SECONDS = 15
+# A session replays these requests after a new handshake, long after their files have closed. So their parameters
+# are read into memory.
+_REPLAYED_METHODS = (INITIALIZE, SET_LEVEL, SUBSCRIBE)
+
+# After the end of stdin: how long pending calls get, and then how long their answers get to leave.
+GRACE_SECONDS = 4
+_FLUSH_SECONDS = 0.5
+
 
 @attrs.frozen
 class _Queued:
+    """An encoded message that is waiting to be written to stdout."""
+
     message: EncodedMessage
-    # Its request may end before it is written.
+    # Holds the message's files open, because its request may end before the message is written.
     files: OpenFiles
 
 
 class Outbox:
+    """A bounded queue of messages for stdout. `write_queued` must be running in a task of its own.
+
+    `max_line_bytes` returns the client's limit on a line, or None. It is a function because the client is not known
+    until it has introduced itself.
+    """
+
     def __init__(self, stdout: Descriptor, max_line_bytes: Callable[[], int | None]) -> None:
         self._max_line_bytes = max_line_bytes
         self._stdout = stdout
         self._queue, self._queued = trio.open_memory_channel[_Queued](_QUEUED_MESSAGES)
-        # Messages that are waiting for room, queued, or being written.
+        # The number of messages that are waiting for room, queued, or being written.
         self._unwritten = 0
 
     async def send(self, message: Json) -> None:
-        """Waits while the queue is full, which is how a slow client holds back the gateway.
+        """Write or queue one message. If this is cancelled, none of the message is sent.
 
-        If it is cancelled, none of the message is sent.
+        Wait while the queue is full: that is the backpressure by which a slow client holds back the gateway. A
+        message over the client's line limit is handled by `_replace_oversized`.
         """
         encoded = encode(message)
         if encoded.size >= _SMALL_BYTES and (limit := self._max_line_bytes()) and encoded.size >= limit:
-            if (shorter := _in_place_of(message, over_limit(encoded.size, limit))) is None:
+            if (shorter := _replace_oversized(message, over_limit(encoded.size, limit))) is None:
                 return
             encoded = encode(shorter)
         whole = encoded.inline
         if not self._unwritten and whole is not None and encoded.size < _SMALL_BYTES:
-            # With nothing ahead of it, a small message need not wait for the writer's turn.
+            # Fast path: with nothing ahead of it, a small message is written without waking the writer task.
             written = self._stdout.write_now(whole + b"\n")
             if written > encoded.size:
                 return
@@ -97,7 +117,7 @@ class Outbox:
         self._queue.close()
 
     async def write_queued(self) -> None:
-        """Returns once closed and empty, or when the client has gone."""
+        """Write messages until the outbox is closed and empty, or the client has gone."""
         with contextlib.suppress(OSError), self._queued:
             async for item in self._queued:
                 try:
@@ -109,7 +129,8 @@ class Outbox:
 
     async def _enqueue(self, item: _Queued) -> None:
         try:
-            # This cannot be cancelled, and the rest of a begun line always finds room.
+            # `send_nowait` cannot be cancelled, so the rest of a partly written line is never lost. That rest
+            # always finds room, because the fast path runs only when the queue is empty.
             self._queue.send_nowait(item)
         except trio.WouldBlock:
             await self._queue.send(item)
@@ -119,10 +140,14 @@ class Outbox:
         item.files.close()
 
 
-def _in_place_of(message: Json, how_large: str) -> Json:
-    """Return what to send for a message that would make the client end the whole connection, if anything."""
+def _replace_oversized(message: Json, how_large: str) -> Json:
+    """Return what to send in place of a message so long that the client would disconnect.
+
+    A reply becomes an error reply, and so does each reply in a batch. A notification is dropped, by returning None.
+    A question raises `BridgeError`, which fails it.
+    """
     if isinstance(message, list):
-        return [_in_place_of(reply, how_large) for reply in message]
+        return [_replace_oversized(reply, how_large) for reply in message]
     if "method" not in message:
         advice = "The request was carried out. Ask for less at a time."
         return error_reply(message["id"], BridgeError(f"The answer is {how_large} that this client takes. {advice}"))
@@ -133,14 +158,9 @@ def _in_place_of(message: Json, how_large: str) -> Json:
     return None
 
 
-# More calls than this wait their turn, which bounds sockets and unread results.
-MAX_CALLS = 512
-_NOTIFY_SECONDS = 15
-# A session repeats these after a new handshake, long after their own files have closed.
-_REMEMBERED = (INITIALIZE, SET_LEVEL, SUBSCRIBE)
-
-
 class StdioClient:
+    """The MCP client, as the bridge sees it: the source of requests, and the `Caller` of each of them."""
+
     def __init__(self, bridge: Peer, send: Send, supervisor: Supervisor) -> None:
         self._bridge = bridge
         self._send = send
@@ -149,14 +169,16 @@ class StdioClient:
         self._calls = IncomingCalls(supervisor)
         self._slots = trio.Semaphore(MAX_CALLS)
         self._has_hung_up = False
-        # The ids of requests that the bridge has yet to see.
-        self._unbegun: set[MessageId | None] = set()
-        # Each is set when the latest message of its kind has been passed on.
+        # The ids of requests that have not been passed to the bridge yet.
+        self._not_started: set[MessageId | None] = set()
+        # `_handshake` is set once the latest `initialize` or `notifications/initialized` is done with.
+        # `_last_in_line` is the same for the latest `initialize` or notification of any kind.
         self._handshake = trio.Event()
         self._handshake.set()
         self._last_in_line = self._handshake
 
     async def ask(self, request: Request) -> Json:
+        """Send a question to the client and return its answer. If cancelled, send the client a cancellation."""
         if self._has_hung_up:
             raise _disconnected()
         with self._questions.begin(request) as question:
@@ -168,7 +190,8 @@ class StdioClient:
                 if not self._has_hung_up:
                     self._supervisor.start_soon(self.notify, request.cancel_notice(question.id))
                 raise
-        # Its progress notifications go first, unless they are waiting for a handshake that needs this answer.
+        # Let the client's progress notifications go before its answer, unless they are waiting for a handshake that
+        # needs this answer.
         if self._handshake.is_set():
             await _wait_for(self._last_in_line)
         return answer
@@ -177,14 +200,17 @@ class StdioClient:
         await self._send(note.to_json())
 
     def hang_up(self) -> None:
+        """Handle the end of stdin: fail open questions and cancel subscriptions. Other calls may still finish."""
         self._has_hung_up = True
         self._questions.fail_all(_disconnected())
         self._calls.cancel_all(LISTEN)
 
     def give_up(self, error: BridgeError) -> None:
+        """Cancel every call that is still running, and answer it with `error`."""
         self._calls.give_up(error)
 
     async def take_line(self, line: MessageBuffer) -> None:
+        """Parse one line from stdin, and dispatch its message or batch. Do not wait for any reply."""
         if line.is_blank:
             return
         try:
@@ -205,7 +231,10 @@ class StdioClient:
         self._supervisor.start_soon(self._send, self._reply_to_malformed(envelope.id, envelope.has_method, refusal))
 
     def _reply_to_malformed(self, message_id: MessageId | None, has_method: bool, refusal: RpcError) -> Json:
-        """With no method it may be meant as an answer, and then fails its question."""
+        """Return the error reply to a malformed message.
+
+        A message with no method may be meant as the answer to a question, and then that question fails too.
+        """
         if has_method:
             return error_reply(message_id, refusal)
         question = self._questions.find(message_id)
@@ -216,6 +245,7 @@ class StdioClient:
         return error_reply(None if is_ambiguous else message_id, refusal)
 
     async def _take(self, item: Json, files: OpenFiles, reply: Send, on_done: Callable[[], None]) -> None:
+        """Dispatch one message. Any reply goes to `reply`, and `on_done` is called once no more reply can come."""
         try:
             message = parse_message(item, files)
         except RpcError as error:
@@ -240,23 +270,26 @@ class StdioClient:
 
     async def _cancel(self, notice: Notification) -> None:
         self._calls.cancel(notice)
-        # A call may go on after its request has been answered. Not in a task: the next line may reuse the id.
-        if id_of(notice.params, "requestId") not in self._unbegun:
+        # Tell the bridge too, since a call may go on after its request has been answered. This is not done in a
+        # task, because the next line may reuse the id.
+        if id_of(notice.params, "requestId") not in self._not_started:
             await self._bridge.notify(notice)
 
     def _join_line(self, is_handshake: bool) -> trio.Event:
+        """Add a message to the end of the ordered line. Return the event to set once the message is done with."""
         self._last_in_line = trio.Event()
         if is_handshake:
             self._handshake = self._last_in_line
         return self._last_in_line
 
     def _start_call(self, request: Request, reply: Send, on_done: Callable[[], None]) -> None:
+        """Start a task that waits for the handshake and a free slot, passes the request to the bridge, and replies."""
         log.debug("Request: %s", request.method)
         request.is_relayed = True
         handshake = self._handshake
         turn = self._join_line(is_handshake=True) if request.method == INITIALIZE else None
         has_slot = False
-        self._unbegun.add(request.id)
+        self._not_started.add(request.id)
 
         async def handle(request: Request) -> Json:
             nonlocal has_slot
@@ -264,13 +297,13 @@ class StdioClient:
             if request.method not in (PING, LISTEN):
                 await self._take_slot()
                 has_slot = True
-            if request.files.held and request.method in _REMEMBERED:
+            if request.files.held and request.method in _REPLAYED_METHODS:
                 request = attrs.evolve(request, params=await read_into_memory(request.params))
-            self._unbegun.discard(request.id)
+            self._not_started.discard(request.id)
             return await self._bridge.call(request, self)
 
         def finish() -> None:
-            self._unbegun.discard(request.id)
+            self._not_started.discard(request.id)
             if has_slot:
                 self._slots.release()
             if turn is not None:
@@ -281,11 +314,12 @@ class StdioClient:
 
     async def _take_slot(self) -> None:
         try:
-            self._slots.acquire_nowait()  # It spares most calls a trip through the scheduler.
+            self._slots.acquire_nowait()  # This spares most calls a trip through the scheduler.
         except trio.WouldBlock:
             await self._slots.acquire()
 
     async def _forward(self, note: Notification, before: trio.Event, turn: trio.Event) -> None:
+        """Pass a notification to the bridge once `before` is set, and then set `turn` to release the next one."""
         try:
             await _wait_for(before)
             with trio.move_on_after(_NOTIFY_SECONDS):
@@ -298,7 +332,7 @@ class StdioClient:
 
 
 class _Batch:
-    """2025-03-26 allows an array of messages, which is answered by one array."""
+    """Collects the replies to a JSON-RPC batch, and sends them as one array. Revision 2025-03-26 allows batches."""
 
     def __init__(self, size: int, send: Send, supervisor: Supervisor) -> None:
         self._unfinished = size
@@ -322,6 +356,7 @@ class _Batch:
 
 
 async def _wait_for(turn: trio.Event) -> None:
+    """Wait for the event, without a trip through the scheduler if it is already set."""
     if not turn.is_set():
         await turn.wait()
 
@@ -339,13 +374,12 @@ def _disconnected() -> BridgeError:
     return BridgeError("The MCP client has disconnected.")
 
 
-# After the end of stdin: how long pending calls get, and then how long their answers get to leave.
-GRACE_SECONDS = 4
-_FLUSH_SECONDS = 0.5
-
-
 async def serve_stdio(bridge: Peer, limit: int, max_line_bytes: Callable[[], int | None]) -> None:
-    """Serve until stdin ends or stdout closes. `limit` is the longest line that we read, and the other the client."""
+    """Serve the client until stdin ends or stdout closes.
+
+    `limit` is the longest line that we read, in bytes. `max_line_bytes` returns the longest that the client reads.
+    After stdin ends, running calls get `GRACE_SECONDS` to finish, and are then answered with an error.
+    """
     with Descriptor(0) as stdin, Descriptor(1) as stdout:
         outbox = Outbox(stdout, max_line_bytes)
         async with open_nursery() as nursery:

@@ -1,6 +1,10 @@
-"""Streamable HTTP, in both eras. The task that makes a call owns its POST and reads its reply.
+"""The Streamable HTTP transport, for both eras.
 
-Arguments that a tool's schema has a stateless request repeat in `Mcp-Param-*` headers. No I/O.
+The task that makes a call sends its POST and reads the response, which is one JSON body or a stream of events. If
+the response ends without the reply, `event_streams` goes on looking for it.
+
+A stateless `tools/call` must repeat some arguments in `Mcp-Param-*` headers. `HeaderMirrors` learns which ones from
+the tool lists that pass through.
 """
 
 import contextlib
@@ -47,13 +51,23 @@ from .message_router import unreadable
 
 log = logging.getLogger(__name__)
 
+# A reply with the wrong media type may be from a tool that has run, so sniff its first bytes and keep it.
+_LOOKS_LIKE_JSON = regex(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_LOOKS_LIKE_EVENTS = regex(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry|):")
+_SNIFFED_BYTES = 16
+
 
 class HeaderMirrors:
+    """Remembers, for each tool, which arguments a stateless call repeats in `Mcp-Param-*` headers. No I/O."""
+
     def __init__(self) -> None:
         self._by_tool: dict[str, Mirrors] = {}
 
     def learn_from(self, listing: Json) -> Json:
-        """Returns the listing without the tools whose `x-mcp-header` is invalid, as the specification asks."""
+        """Record the `x-mcp-header` annotations in a `tools/list` result.
+
+        Return the result without the tools whose annotations are invalid, as the specification asks.
+        """
         if self._by_tool:
             for name, _ in named_tools(listing):
                 self._by_tool.pop(as_text(name), None)
@@ -64,6 +78,7 @@ class HeaderMirrors:
         return mirrored_headers(mirrors, call.param("arguments")) if mirrors else []
 
     def _learn(self, tool: JsonObject) -> JsonObject | None:
+        """Record one tool's annotations and return the tool, or return None to drop it if they are invalid."""
         name = as_text(tool.get("name"))
         try:
             mirrors = find_mirrors(object_at(tool, "inputSchema"))
@@ -75,13 +90,9 @@ class HeaderMirrors:
         return tool
 
 
-# A reply with the wrong media type has still been paid for, so its first bytes decide.
-_LOOKS_LIKE_JSON = regex(rb"(\xef\xbb\xbf)?\s*[\[{]")
-_LOOKS_LIKE_EVENTS = regex(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry|):")
-_SNIFFED_BYTES = 16
-
-
 class StreamableHttp:
+    """A `Transport` that sends each message in a POST of its own. `limit` is the largest message read, in bytes."""
+
     def __init__(self, gateway: GatewayClient, supervisor: Supervisor, limit: int) -> None:
         self._gateway = gateway
         self._supervisor = supervisor
@@ -94,6 +105,7 @@ class StreamableHttp:
         self._listing = SharedWork(supervisor, list_all, name="Listing the tools", seconds=LISTING_SECONDS)
 
     async def call(self, request: Request, caller: Caller) -> Json:
+        """Send the request and return its result. Raise `SessionLost` if the gateway has forgotten our session."""
         if request.method == INITIALIZE:
             return await self._initialize(request, caller)
         if stateless_version(request):
@@ -117,6 +129,7 @@ class StreamableHttp:
         await self._notifications.read(self.session, on_connected)
 
     async def _initialize(self, request: Request, caller: Caller) -> Json:
+        """Run the handshake in a new session, which replaces the current session only if the handshake succeeds."""
         session = self._new_session()
         result = await self._call(session, request, caller, [])
         version = as_object(result).get("protocolVersion")
@@ -126,6 +139,7 @@ class StreamableHttp:
         return result
 
     async def _call_stateless(self, request: Request, caller: Caller) -> Json:
+        """Make a stateless call with its `Mcp-Param-*` headers. Retry once if the gateway says that they are wrong."""
         if request.method != CALL_TOOL:
             result = await self._call(self.session, request, caller, [])
             return self._mirrors.learn_from(result) if request.method == LIST_TOOLS else result
@@ -135,13 +149,14 @@ class StreamableHttp:
         except RpcError as error:
             if error.code != HEADER_MISMATCH or not may_resend(request, error):
                 raise
-            # We had no schema for the tool, or an old one.
+            # We had no schema for the tool, or a stale one. List the tools, and retry if the headers change.
             await self._listing.run(request, caller)
             if self._mirrors.headers_for(request) == mirrored:
                 raise
         return await self._call(self.session, request, caller, self._mirrors.headers_for(request))
 
     async def _call(self, session: HttpSession, request: Request, caller: Caller, mirrored: Headers) -> Json:
+        """Send the request in this session and return its result. If cancelled, tell the gateway."""
         with session.router.calls.begin(request, caller) as call:
             try:
                 await self._post_and_read(session, call, mirrored)
@@ -150,14 +165,14 @@ class StreamableHttp:
             except BridgeError as error:
                 call.raise_unless_answered(error)
             except trio.Cancelled:
-                # In the stateless era, closing the connection has said it already.
+                # In the stateless era, closing the connection has already cancelled the request.
                 if request.method != INITIALIZE and not stateless_version(request):
                     self._supervisor.start_soon(session.notify, request.cancel_notice(call.id))
                 raise
             return await call.result()
 
     async def _post_and_read(self, session: HttpSession, call: OutgoingCall, mirrored: Headers) -> None:
-        """Returns once the call is settled."""
+        """POST the request and read until the call is settled. Raise if no reply can be found."""
         request = call.request
         stream_is_down = session.stream_is_down
         post = HttpRequest(
@@ -198,6 +213,7 @@ class StreamableHttp:
             raise error_from_response(Refusal(response.url, response.status, response.header_list, start))
 
     async def _read_json(self, session: HttpSession, call: OutgoingCall, response: HttpResponse, start: bytes) -> None:
+        """Read a JSON body, whose first bytes are `start`, and route the message in it."""
         with MessageBuffer(self._limit) as buffer:
             piece = start
             while piece and buffer.failure is None:
@@ -208,6 +224,7 @@ class StreamableHttp:
     async def _read_events(
         self, session: HttpSession, call: OutgoingCall, response: HttpResponse, start: bytes
     ) -> None:
+        """Route the response's events until the call is settled. If the stream ends first, resume it if possible."""
         if call.is_settled:  # The reply has come on the notification stream.
             return
         events = EventReader()
@@ -225,7 +242,7 @@ class StreamableHttp:
 
 
 async def _read_start(response: HttpResponse) -> bytes:
-    """Enough of the body to tell what it is."""
+    """Read enough of the body to tell JSON from an event stream."""
     start = await response.read()
     while 0 < len(start) < _SNIFFED_BYTES and (piece := await response.read()):
         start += piece
@@ -234,6 +251,7 @@ async def _read_start(response: HttpResponse) -> bytes:
 
 @contextlib.asynccontextmanager
 async def open_streamable_http(gateway: GatewayClient, limit: int) -> AsyncIterator[StreamableHttp]:
+    """Open the transport, and end its session on the gateway when the block ends."""
     transport = None
     try:
         async with open_supervisor() as supervisor:

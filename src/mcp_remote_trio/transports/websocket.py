@@ -1,4 +1,8 @@
-"""MCP over WebSocket: one JSON message a frame, subprotocol `mcp`."""
+"""The WebSocket pipe: one JSON-RPC message in each WebSocket message, with the subprotocol `mcp`.
+
+The connection is opened through `GatewayClient` and our own dialer, so it gets the same credentials, redirects,
+proxy and TLS trust as HTTP. This module is imported only for a ws:// or wss:// URL.
+"""
 
 import contextlib
 import functools
@@ -26,9 +30,9 @@ _MESSAGE_TOO_BIG = 1009
 
 
 class _TrafficCounter:
-    """The three methods that trio-websocket calls on a stream.
+    """Wraps the stream to count its traffic. It has only the three methods that trio-websocket calls.
 
-    Traffic is a sign of life while a large message holds up a pong.
+    The heartbeat takes any traffic as a sign of life, because a large message can hold up a pong.
     """
 
     def __init__(self, route: Route, host: str) -> None:
@@ -61,6 +65,8 @@ class _TrafficCounter:
 
 
 class _WebSocketPipe:
+    """A `Pipe` over an open WebSocket. `status` and `header_list` let `GatewayClient` treat it as a response."""
+
     status = 101
 
     def __init__(self, socket: trio_websocket.WebSocketConnection, senders: Supervisor, host: str) -> None:
@@ -73,7 +79,7 @@ class _WebSocketPipe:
     async def send(self, message: Json) -> None:
         encoded = encode(message)
         whole = encoded.inline or await trio.to_thread.run_sync(encoded.whole)
-        # In a task of the connection's: a cancelled call must not leave half a frame behind.
+        # Send in a task that the connection owns, so that a cancelled call cannot leave half a frame behind.
         sent = Promise[None]()
         if self._socket.closed or not self._senders.start_soon(sent.settle_with, self._send_frame, whole.decode()):
             raise NotDelivered(f"The connection to {self._host} was lost. Try again.")
@@ -94,6 +100,7 @@ class _WebSocketPipe:
             await buffer.add(piece.encode() if isinstance(piece, str) else piece)
 
     async def watch_for_silence(self, traffic: _TrafficCounter) -> None:
+        """Ping every `HEARTBEAT_SECONDS`, and raise `NetworkError` if a whole interval passes with no traffic."""
         await trio.sleep(HEARTBEAT_SECONDS)
         while True:
             count_before = traffic.count
@@ -117,6 +124,7 @@ class _WebSocketPipe:
 
 @contextlib.asynccontextmanager
 async def open_websocket_pipe(gateway: GatewayClient, limit: int) -> AsyncIterator[_WebSocketPipe]:
+    """Open a WebSocket to the gateway. `limit` is the largest message that we accept."""
     async with contextlib.AsyncExitStack() as connection:
         attempt = functools.partial(_attempt, gateway, limit, connection)
         yield await gateway.send_by(attempt, HttpRequest("GET", gateway.url, [], operation="GET"))
@@ -125,6 +133,7 @@ async def open_websocket_pipe(gateway: GatewayClient, limit: int) -> AsyncIterat
 async def _attempt(
     gateway: GatewayClient, limit: int, connection: contextlib.AsyncExitStack, request: HttpRequest, headers: Headers
 ) -> _WebSocketPipe | Refusal:
+    """Try the opening handshake once. Return the pipe, which `connection` will close, or the HTTP refusal."""
     try:
         return await connection.enter_async_context(_connect(gateway, request, headers, limit))
     except trio_websocket.ConnectionRejected as rejection:
@@ -135,6 +144,7 @@ async def _attempt(
 async def _connect(
     gateway: GatewayClient, request: HttpRequest, headers: Headers, limit: int
 ) -> AsyncIterator[_WebSocketPipe]:
+    """Dial, upgrade to a WebSocket, and run its reader and heartbeat until the block ends."""
     url = attrs.evolve(request.url, scheme=gateway.url.scheme)  # A redirect may have named it as https.
     route = await gateway.pool.dialer.connect(url)
     traffic = _TrafficCounter(route, url.authority)
