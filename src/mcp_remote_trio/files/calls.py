@@ -1,4 +1,9 @@
-"""Takes one `tools/call` down to the gateway and back, with its files. `Calls.call` is the whole way."""
+"""Takes one `tools/call` to the gateway and back, uploading and saving its files. Start reading at `Calls.call`.
+
+A file that cannot be uploaded becomes a tool error, which tells the model whether the tool ran. Once the tool has
+run, a download that fails or is slow must not lose the result: the client is answered before its timeout, and a
+slow download goes on in the background.
+"""
 
 import contextlib
 import logging
@@ -66,26 +71,28 @@ from .workspace import WorkspaceFinder
 
 log = logging.getLogger(__name__)
 
-# A smaller result holds nothing on disk, and is searched faster than a thread could be reached.
-_QUICK_BYTES = 64 * 1024
-_KEPT_LINKS = 64
-# However late a result comes, its downloads get this long.
-_LEAST_SECONDS = 0.5
+# A result under this size has no part on disk, and searching it takes less time than handing it to a thread.
+_LARGE_RESULT_BYTES = 64 * 1024
+_MAX_CACHED_LINKS = 64
+# Downloads get at least this long, even if the result arrives after its deadline.
+_MIN_DOWNLOAD_SECONDS = 0.5
 
 T = TypeVar("T")
 
 
 @attrs.define
 class Calls:
+    """Handles every `tools/call` of one connection, and owns the state that the calls share."""
+
     _settings: Settings
     _dispatchers: Dispatchers
     _extension: FilesExtension
     _listing: Listing
-    # Takes the requests that we make ourselves, after the client's has reached the gateway.
+    # Takes the requests that the bridge makes itself after the client's call, such as those for a file's chunks.
     _follow_ups: Peer
     _network: Network
     _supervisor: Supervisor
-    # If it is given, it takes the place of the download folder that the settings name.
+    # If set, this overrides the download folder that the settings name.
     _folder: DownloadFolder | None
 
     deferred: DeferredResults = attrs.field(init=False)
@@ -96,7 +103,7 @@ class Calls:
     _running: RunningDownloads = attrs.field(init=False)
     _workspaces: WorkspaceFinder = attrs.field(init=False, factory=WorkspaceFinder)
     _held_links: HeldLinks = attrs.field(init=False, factory=HeldLinks)
-    # The latest links that were fetched, so that the reader turns their pages without fetching them again.
+    # A cache of the latest fetched links, by address, so that the reader can turn pages without fetching again.
     _fetched: dict[str, Saved] = attrs.field(init=False, factory=dict)
 
     def __attrs_post_init__(self) -> None:
@@ -109,13 +116,17 @@ class Calls:
         self._running = RunningDownloads(self._supervisor, lambda download, saved: self._note_saved({download: saved}))
 
     async def call(self, request: Request, caller: Caller) -> Json:
+        """Upload the files that the call names, call the tool, and save the files in its result.
+
+        A call of the bridge's own reader tool is answered here, and is not passed to the gateway.
+        """
         env, progress = self._settings.env, Progress(caller, request.progress_token)
-        if not env.download_dir.is_absolute():  # Ask before the tool runs, so that its result never waits on that.
+        if not env.download_dir.is_absolute():  # Ask for the roots before the tool runs, so its result never waits.
             await self._workspaces.find(request, caller)
         folder = self._download_folder()
         is_for_reader = request.param("name") == READ_FILE_TOOL and env.materialize
-        if excuse := await self._wait_for_promised_files(request, is_for_reader):
-            return tool_error(excuse if is_for_reader else f"{excuse} Nothing was sent to the tool.")
+        if problem := await self._wait_for_promised_files(request, is_for_reader):
+            return tool_error(problem if is_for_reader else f"{problem} Nothing was sent to the tool.")
         if is_for_reader:
             return await self._read(request, progress, folder)
         self._held_links.note_call(request.param("arguments"))
@@ -143,28 +154,32 @@ class Calls:
             result = await read_into_memory(result)
             result = await send_to_upload_url(attachment, calls, result, router, self._held_links, progress)
         result = await self._show_described_tools(result, calls[0], request, progress)
-        return (await self._take_in(result, calls, request, progress, folder))[0] if env.materialize else result
+        return (await self._save_files_in(result, calls, request, progress, folder))[0] if env.materialize else result
 
     async def _materialize_task(self, call: Request, result: JsonObject, caller: Caller, token: Json) -> Materialized:
-        """Take in the result of a call that became a task."""
+        """Save the files in the result of a call that ran as a task. The deadline is counted from now."""
         calls, progress = self._dispatchers.calls_in(call), Progress(caller, token)
         call = attrs.evolve(call.with_meta(call.meta | {"progressToken": token}), arrived_at=trio.current_time())
-        result, report = await self._take_in(result, calls, call, progress, self._download_folder())
+        result, report = await self._save_files_in(result, calls, call, progress, self._download_folder())
         return Materialized(result, [file.path for file in report.files], report.has_failed)
 
     def tidy_up(self) -> None:
-        """Delete what earlier runs have left. It blocks."""
+        """Delete what earlier runs have left: old records, abandoned partial files and old copies. It blocks."""
         self._saved_files.forget_oldest()
-        # macOS asks the user before a program looks into Downloads, so there this waits for the first download.
+        # macOS asks the user before a program looks into Downloads, so there cleanup waits for the first download.
         if sys.platform != "darwin":
             folder = self._download_folder()
             remove_abandoned(folder.path)
             folder.copies.delete_old_copies()
 
-    # The way down.
+    # Before the tool runs.
 
     async def _wait_for_promised_files(self, request: Request, is_for_reader: bool) -> str | None:
-        """Wait for each download that is still running and that the call names. Return why one is not there, if so."""
+        """Wait for each background download whose path the call names.
+
+        Return a message for the model if one of them has failed, or is still running at the deadline. Otherwise
+        return None.
+        """
         while running := self._running.named_in(strings_in(request.param("arguments")), is_for_reader):
             with trio.move_on_at(_deadline_of(request)):
                 await running.has_ended.wait()
@@ -179,7 +194,11 @@ class Calls:
     async def _plan_uploads(
         self, request: Request, caller: Caller, folder: DownloadFolder
     ) -> tuple[list[ToolCall], list[PlannedCall]]:
-        """Return the tools that the request really calls, and a plan for each that may be given a file."""
+        """Return the tools that the request really calls, and an upload plan for each that may be given a file.
+
+        A request to a dispatcher calls other tools than the one that it names. The tool's schema may cost a listing,
+        so the schema is looked up only if the arguments may name a file or the user has a rule for them.
+        """
         calls, given = self._dispatchers.calls_in(request), request.param("arguments")
         signs = signs_of_saved_files(folder.path)
         has_users_rule = any(rule.written_at for call in calls for rule in call.rules.arguments)
@@ -202,11 +221,14 @@ class Calls:
             is_unknown = bool(call.via) and not call.tool and not self._dispatchers.was_looked_up(call.name)
             for place, arguments in call.parts.items():
                 planned.append(
-                    PlannedCall(plan_uploads(arguments, parameters, signs), place, call, self._ledger(call), is_unknown)
+                    PlannedCall(
+                        plan_uploads(arguments, parameters, signs), place, call, self._history_writer(call), is_unknown
+                    )
                 )
         return calls, planned
 
     async def _parameters_of(self, call: ToolCall, mode: ExtensionMode) -> FileParameters:
+        """Return the tool's file parameters, from the cache or else by walking its schema in a thread."""
         tool = call.tool or {"name": call.name, "inputSchema": schema_suggested_by(call.arguments) if call.via else {}}
         parameters = self._listing.walked(call.name, tool, mode)
         if parameters is None:
@@ -214,6 +236,10 @@ class Calls:
         return parameters
 
     async def _call_gateway(self, request: Request, attachments: list[Attachment], progress: Progress) -> Json:
+        """Send the call. If it is not delivered, record that in the history for each file that was inside it.
+
+        If the gateway refuses the body of a request that holds files, return a tool error that describes the refusal.
+        """
         try:
             return await self._extension.call(request, progress)
         except (NotDelivered, FileError) as error:
@@ -225,19 +251,24 @@ class Calls:
                 return tool_error(describe_refusal(files, error, outcome_of_call(request, error.outcome)))
             raise
 
-    # The way back.
+    # After the tool has run.
 
     async def _show_described_tools(
         self, result: JsonObject, call: ToolCall, request: Request, caller: Caller
     ) -> JsonObject:
+        """If the result is a lookup's, remember the tools that it describes, and rewrite them to take paths."""
         result, tools = await self._dispatchers.tools_described_in(result, call, request, caller)
         self._dispatchers.remember(call, result, tools)
         return await trio.to_thread.run_sync(self._listing.show_described, result, tools) if tools else result
 
-    async def _take_in(
+    async def _save_files_in(
         self, result: JsonObject, calls: list[ToolCall], request: Request, progress: Progress, folder: DownloadFolder
     ) -> tuple[JsonObject, Report]:
-        """Plan, save and render. Return the result that the model gets, and what was saved."""
+        """Plan the result's downloads, save them, and render the result with paths.
+
+        Return the result that the model gets, and a report of what was saved. If the result is still too large for
+        the client, a copy of its data is saved too.
+        """
         client = request.client
         audience = Audience(
             max_result_bytes=client.max_result_bytes,
@@ -247,7 +278,7 @@ class Calls:
         )
         result, offered = await self._extension.take_downloads(result, calls[0], request, progress)
         encoded = encode(result)
-        is_large = encoded.size >= _QUICK_BYTES
+        is_large = encoded.size >= _LARGE_RESULT_BYTES
         parsed, plan = await _compute(is_large, self._plan_downloads, result, encoded, calls, audience)
         if not (
             plan.downloads or plan.empty_pictures or offered.downloads or needs_a_copy(result, encoded.size, client)
@@ -255,8 +286,9 @@ class Calls:
             return result, Report([], [], has_failed=False)
 
         deadline = _deadline_of(request)
-        # Only now is the tool's entry worth a listing: it may say that an app needs the result as it is.
-        if not calls[0].outermost.tool and await self._has_described(
+        # The tool's entry may say that an app needs the result unchanged. Looking the entry up may cost a listing,
+        # which is worthwhile only once there is something to save.
+        if not calls[0].outermost.tool and await self._try_to_describe(
             calls[0].outermost.name, request, progress, deadline
         ):
             calls = self._dispatchers.calls_in(request)
@@ -277,7 +309,7 @@ class Calls:
             return result, report
         copying = result, call, report, folder.copies, client, audience.has_reader
         result, copies = await trio.to_thread.run_sync(with_copy, *copying)
-        await self._ledger(call).note("saved", [(str(copy.path), copy.size) for copy in copies])
+        await self._history_writer(call).note("saved", [(str(copy.path), copy.size) for copy in copies])
         return result, attrs.evolve(report, files=report.files + copies)
 
     def _plan_downloads(
@@ -299,26 +331,28 @@ class Calls:
             log.debug("%s: saving %s, since %s.", download.call.name, download.info.name or "a file", download.reason)
         return result, plan
 
-    async def _has_described(self, name: str, request: Request, caller: Caller, deadline: float) -> bool:
-        # The result is in hand, and must not be lost for a listing.
+    async def _try_to_describe(self, name: str, request: Request, caller: Caller, deadline: float) -> bool:
+        """Look the tool up, and return True if it was found. Use at most half of the time until the deadline."""
+        # The tool has already run, so a listing that fails or is slow must not lose its result.
         with trio.move_on_at((trio.current_time() + deadline) / 2), contextlib.suppress(BridgeError):
             return bool(await self._dispatchers.catalog.describe(name, request, caller))
         return False
 
     async def _note_saved(self, outcomes: dict[Download, SavedOrNot]) -> None:
+        """Add the saved files to the history, and cache those that came from links."""
         by_call: dict[ToolCall, list[tuple[str, int]]] = {}
         for download, outcome in outcomes.items():
             if isinstance(outcome, Saved):
                 by_call.setdefault(download.call, []).append((str(outcome.path), outcome.size))
                 if isinstance(download, Linked):
-                    self._fetched = dict(list(self._fetched.items())[-_KEPT_LINKS:]) | {download.address: outcome}
+                    self._fetched = dict(list(self._fetched.items())[-_MAX_CACHED_LINKS:]) | {download.address: outcome}
         for call, files in by_call.items():
-            await self._ledger(call).note("saved", list(dict.fromkeys(files)))
+            await self._history_writer(call).note("saved", list(dict.fromkeys(files)))
 
     # The reader.
 
     async def _read(self, request: Request, progress: Progress, folder: DownloadFolder) -> JsonObject:
-        """Answer a call of the reader. If its `path` is a link that a result held, that is saved first."""
+        """Answer a call of the reader tool. If its `path` is a link that a result held, download the link first."""
         [call], arguments = self._dispatchers.calls_in(request), as_object(request.param("arguments"))
         address = as_text(arguments.get("path")).strip()
         saved = self._fetched.get(address)
@@ -347,12 +381,14 @@ class Calls:
         path = self._workspaces.latest.download_folder(self._settings.env.download_dir)
         return self._folder or DownloadFolder(path, self._saved_files)
 
-    def _ledger(self, call: ToolCall) -> HistoryWriter:
+    def _history_writer(self, call: ToolCall) -> HistoryWriter:
         return HistoryWriter(self._history, self._settings.gateway, call.name)
 
     def _saver(self, cause: Request, progress: Progress, folder: DownloadFolder, deadline: float) -> Saver:
+        """Return a `Saver` for the result of the request `cause`."""
+
         async def follow_up(method: str, params: JsonObject, files: OpenFiles) -> Json:
-            # Chunks pace themselves, and so want to hear of a 429.
+            # Chunked downloads do their own backoff, so a 429 on a tool call has to reach them.
             request = attrs.evolve(
                 own_request(method, params, cause), files=files, waits_out_throttling=method != CALL_TOOL
             )
@@ -374,15 +410,20 @@ class Calls:
 
 
 def _deadline_of(request: Request) -> float:
-    """Return the time by which the request has to be answered, whatever is left of our own downloads."""
+    """Return the Trio time by which the request must be answered, even if its downloads have not finished.
+
+    There is no deadline if progress notifications restart the client's timeout.
+    """
     client, now = request.client, trio.current_time()
     if client.progress_extends_calls and request.progress_token is not None:
         return math.inf
     seconds = seconds_to_answer(client.call_seconds)
-    # Long past its limit, the client is more patient than we thought, or the call is being kept for it.
+    # If the timeout passed long ago, either the client waits longer than we assumed, or the call is being kept for
+    # the client to collect. The downloads then get a full period of their own.
     is_past_limit = now > request.arrived_at + client.call_seconds * 1.2
-    return now + seconds if is_past_limit else max(request.arrived_at + seconds, now + _LEAST_SECONDS)
+    return now + seconds if is_past_limit else max(request.arrived_at + seconds, now + _MIN_DOWNLOAD_SECONDS)
 
 
 async def _compute(is_large: bool, work: Callable[..., T], *arguments: object) -> T:
+    """Run `work` in a thread if the result is large, and directly if not."""
     return await trio.to_thread.run_sync(work, *arguments) if is_large else work(*arguments)

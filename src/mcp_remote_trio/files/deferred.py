@@ -1,4 +1,11 @@
-"""Tool results that arrive through tasks: each is materialized once, and again if a file has gone or changed."""
+"""Saves the files in tool results that arrive through tasks.
+
+A tool may answer a call with a task. Its real result then comes later: from `tasks/result`, from `tasks/get`, or in a
+notification on a subscription. To materialize a result is to save its files and put their paths in their place.
+
+A client may ask for the same result many times, so the materialized result is cached. It is materialized again only
+if a download failed, or a saved file has gone or changed.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
@@ -35,30 +42,35 @@ _TASK_NOTIFICATION = "notifications/tasks"
 
 @attrs.frozen
 class Materialized:
+    """A tool's result after its files were saved, and the paths of those files."""
+
     result: JsonObject
     paths: list[Path]
-    # Whether something was not saved, so that a later try might do better.
+    # True if a file was not saved. Such a result is not cached, since a retry might do better.
     has_failed: bool
 
 
-# Takes the call that began the task, its result, a caller and a progress token.
+# Saves a result's files. Takes the call that began the task, its result, a caller and a progress token.
 Materialize = Callable[[Request, JsonObject, Caller, Json], Awaitable[Materialized]]
 
 
 @attrs.define
 class _Task:
+    """The call that started one task, and the task's cached result."""
+
     call: Request
-    # The names of the files that were to go to an upload URL in its result. They are closed by then.
+    # The names of the files that were to go to an upload URL in the task's result. They cannot be sent, because they
+    # are closed by the time that the result arrives.
     unsent: list[str]
     lock: trio.Lock = attrs.field(factory=trio.Lock)
     result: Json = None
-    # Those that the result still refers to. It outlives the poll that it came with.
+    # The open files that the cached result refers to. They are held here, since it outlives the poll that brought it.
     files: OpenFiles = attrs.field(factory=OpenFiles)
-    # The files that the result names, as we left them.
+    # The version of each saved file when the result was cached.
     saved: dict[Path, FileVersion | None] = attrs.field(factory=dict)
 
     async def keep(self, result: JsonObject, paths: list[Path]) -> None:
-        """In place of any earlier result."""
+        """Cache the materialized result, replacing any earlier one."""
         self.saved = await trio.to_thread.run_sync(_versions_of, paths)
         if not self.files.is_closed:  # Otherwise the task has been forgotten meanwhile.
             self.files.close()
@@ -66,6 +78,7 @@ class _Task:
             self.result = result
 
     async def is_result_current(self) -> bool:
+        """Return True if a result is cached, and none of its saved files has gone or changed."""
         if self.result is None:
             return False
         is_unchanged = await trio.to_thread.run_sync(_versions_of, self.saved) == self.saved
@@ -73,7 +86,7 @@ class _Task:
 
 
 def _versions_of(paths: Iterable[Path]) -> dict[Path, FileVersion | None]:
-    """None for a file that has gone. It blocks."""
+    """Return the current version of each file, or None for a file that has gone. It blocks."""
     versions: dict[Path, FileVersion | None] = {}
     for path in paths:
         try:
@@ -84,7 +97,10 @@ def _versions_of(paths: Iterable[Path]) -> dict[Path, FileVersion | None]:
 
 
 def task_started_by(result: JsonObject) -> str:
-    """The id of the task that stands in for a tool's result, in either era's form. Empty if none does."""
+    """Return the id of the task that a tool returned in place of its result, or "" if it returned none.
+
+    The 2026 extension marks the result itself as a task. In 2025-11-25, the task is under the key `task`.
+    """
     if result_type(result) == "task":
         return _task_id_in(result)
     if result.get("content"):
@@ -93,17 +109,20 @@ def task_started_by(result: JsonObject) -> str:
 
 
 def _task_id_in(holder: Json) -> str:
-    """The specification has a string. A number is as good, and anything else gives ""."""
+    """Return an object's `taskId` as a string, or "". The specification asks for a string, but a number is accepted."""
     task_id = id_of(holder, "taskId")
     return "" if task_id is None else str(task_id)
 
 
 class DeferredResults:
+    """Tracks the latest `MAX_TASKS` tasks, and materializes each task's result when it passes through."""
+
     def __init__(self, materialize: Materialize) -> None:
         self._materialize = materialize
         self._tasks: dict[str, _Task] = {}
 
     def remember(self, task_id: str, call: Request, unsent: list[str]) -> _Task:
+        """Record the call that started a task, evicting the oldest task if there are too many."""
         self._forget(task_id)
         if len(self._tasks) >= MAX_TASKS:
             self._forget(next(iter(self._tasks)))
@@ -115,7 +134,7 @@ class DeferredResults:
             self._forget(task_id)
 
     async def call(self, inner: Peer, request: Request, caller: Caller) -> Json:
-        """Pass on a request by which a task's result may come."""
+        """Pass a task request or a subscription on to `inner`, and materialize any tool result that it brings."""
         if request.method == LISTEN:
             async with open_supervisor(wait_at_exit=True) as supervisor:
                 return await inner.call(request, TaskWatcher(caller, request, self, supervisor))
@@ -127,7 +146,10 @@ class DeferredResults:
         return result
 
     async def in_status(self, cause: Request, status: JsonObject, caller: Caller) -> JsonObject:
-        """`tasks/get` and `notifications/tasks`, of the 2026 extension, hold it under `result`."""
+        """Return a task's status with its result materialized, if the task has completed.
+
+        In the 2026 extension, `tasks/get` and `notifications/tasks` carry the tool's result under `result`.
+        """
         if status.get("status") != "completed" or not isinstance(status.get("result"), dict):
             return status
         return status | {"result": await self._materialize_once(_task_id_in(status), cause, status["result"], caller)}
@@ -137,9 +159,10 @@ class DeferredResults:
             self._tasks.pop(task_id).files.close()
 
     async def _materialize_once(self, task_id: str, cause: Request, result: JsonObject, caller: Caller) -> Json:
+        """Return the task's cached result if that is still current, and otherwise materialize `result`."""
         if "content" not in result:
             return result
-        # A task outlives the bridge that started it, and then only the general rules apply.
+        # A task may outlive the bridge that started it. Its tool is then unknown, so only the general rules apply.
         task = self._tasks.get(task_id) or self.remember(task_id, cause.with_params(name="task"), [])
         async with task.lock:
             if await task.is_result_current():
@@ -150,7 +173,7 @@ class DeferredResults:
                 result = with_upload_report(result, {"name": name, "error": line}, line)
             materialized = await self._materialize(task.call, result, caller, cause.progress_token)
             saved = materialized.result
-            if "_meta" in result and "_meta" not in saved:  # It says which task this is.
+            if "_meta" in result and "_meta" not in saved:  # `_meta` says which task the result belongs to.
                 saved = saved | {"_meta": without(as_object(result["_meta"]), EXTENSION)}
             if task_id and not materialized.has_failed and saved.get("content") is not result["content"]:
                 await task.keep(saved, materialized.paths)
@@ -158,10 +181,10 @@ class DeferredResults:
 
 
 class TaskWatcher(CallerProxy):
-    """Saves the files of a task that finishes on a subscription.
+    """Saves the files of a task that completes on a subscription, and then forwards the notification.
 
-    That may take more calls, whose replies the reader that is calling `notify` has yet to read. So
-    the work goes to a task of the subscription's.
+    Saving may take more calls to the gateway. The code that calls `notify` is also what reads their replies, so
+    `notify` must not wait for them. The work runs in a Trio task that the subscription owns.
     """
 
     def __init__(self, caller: Caller, listen: Request, results: DeferredResults, supervisor: Supervisor) -> None:
@@ -174,7 +197,7 @@ class TaskWatcher(CallerProxy):
     async def notify(self, note: Notification) -> None:
         if note.method != _TASK_NOTIFICATION or note.param("status") != "completed":
             await self._caller.notify(note)
-        elif self._unfinished < MAX_TASKS:  # Beyond that, the client still gets it by polling.
+        elif self._unfinished < MAX_TASKS:  # Past the limit, the client can still get the result by polling.
             self._unfinished += 1
             self._supervisor.start_soon(self._save_and_forward, note, OpenFiles().share(note.files))
 

@@ -1,7 +1,10 @@
-"""The record of what went where. `History` blocks, and `HistoryWriter` calls it in a thread.
+"""The log of which files were sent, refused or saved, and for which gateway and tool.
 
-It is `history.jsonl` in the state folder, with an `HistoryEntry` on each line, and "version": 2. Format 1
-had no `host`. When it is full it becomes `history.old.jsonl`, in place of the one before.
+The log is `history.jsonl` in the state folder. Each line is a `HistoryEntry` as JSON, with "version": 2. Lines of
+format 1 have no `host`, and are still read. A full log is renamed to `history.old.jsonl`, replacing the one before.
+Several bridges may share the log, so writers take a file lock.
+
+`History` blocks. `HistoryWriter` calls it in a thread.
 """
 
 import contextlib
@@ -39,6 +42,8 @@ def _now() -> str:
 
 @attrs.frozen(kw_only=True)
 class HistoryEntry:
+    """One line of the history: what happened to one file."""
+
     time: str = attrs.field(factory=_now)
     event: Event
     gateway: str
@@ -51,13 +56,15 @@ class HistoryEntry:
 
 
 class History:
+    """Appends to the history files, and reads them. Its methods block."""
+
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir
         self._current = state_dir / "history.jsonl"
         self._older = state_dir / "history.old.jsonl"
 
     def add(self, entries: list[HistoryEntry]) -> None:
-        """A record that cannot be kept stops no transfer."""
+        """Append the entries. A failure is only logged, so that an unwritable history never stops a transfer."""
         import filelock
 
         lines = [json.dumps({"version": FORMAT_VERSION} | attrs.asdict(entry)) + "\n" for entry in entries]
@@ -69,6 +76,10 @@ class History:
             log.warning("Could not add to %s: %s", self._current, explain(error) if error.errno else "it is locked.")
 
     def _append(self, lines: bytes) -> None:
+        """Append the lines, first rotating the file if it is full.
+
+        If a crash truncated the last line, start on a new line so that only that one entry is lost.
+        """
         with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows will not rename it while it is read.
             if self._current.stat().st_size + len(lines) > MAX_FILE_BYTES:
                 self._current.replace(self._older)
@@ -78,7 +89,7 @@ class History:
             file.write(b"\n" + lines if was_cut_short else lines)
 
     def read(self) -> list[HistoryEntry]:
-        """Oldest first. A line that a crash cut short, or that a later format wrote, is left out."""
+        """Return all entries, oldest first. Skip a line that a crash truncated, or that is in a later format."""
         entries = []
         for line in self._lines_of(self._older) + self._lines_of(self._current):
             with contextlib.suppress(ValueError, TypeError):
@@ -99,15 +110,15 @@ class History:
 
 @attrs.frozen
 class HistoryWriter:
-    """Notes the files of one call, in the log and in the history."""
+    """Records the files of one tool call, in the log and in the history."""
 
     _history: History
     gateway: Url
     tool: str
 
     async def note(self, event: Event, files: list[tuple[str, int]], host: str | None = None) -> None:
-        """Each file is its path and its size."""
-        if event != "saved":  # Saving has a line of its own.
+        """Record an event for each `(path, size)` in `files`. `host` is that of the upload URL, if one was used."""
+        if event != "saved":  # Saved files are logged with their result's report.
             for path, size in files:
                 log.info("%s: %s %s (%s) to %s", self.tool, event, path, human_size(size), host or self.gateway)
         await self._add([attrs.evolve(self._entry(event, path, size=size), host=host) for path, size in files])

@@ -1,4 +1,8 @@
-"""The layer that shows tools with paths, sends the files that calls name, and saves those returned."""
+"""The entry point of file handling: a layer that rewrites listings, uploads files and saves returned ones.
+
+Listings are needed at startup, and calls are not. So `calls` and the modules behind it are imported only after the
+first listing, and this module must not import them at its top.
+"""
 
 import contextlib
 import functools
@@ -33,10 +37,13 @@ if TYPE_CHECKING:
     from .calls import Calls
     from .downloads.folder import DownloadFolder
 
+# How long to wait for the first listing before importing the modules for calls anyway.
 _START_SECONDS = 1
 
 
 class Files(PeerProxy):
+    """Routes tool calls to `Calls`, listings to `Listing`, and task requests to `DeferredResults`."""
+
     def __init__(
         self,
         settings: Settings,
@@ -47,7 +54,7 @@ class Files(PeerProxy):
         supervisor: Supervisor,
         folder: "DownloadFolder | None",
     ) -> None:
-        """`follow_ups` takes the requests that we make ourselves. `folder` overrides the download folder."""
+        """`follow_ups` takes the requests that the bridge makes itself. `folder` overrides the download folder."""
         super().__init__(dispatchers.catalog)
         self._env = settings.env
         self._settings = settings
@@ -58,22 +65,23 @@ class Files(PeerProxy):
         self._supervisor = supervisor
         self._folder = folder
         self._listing = Listing(self._env, dispatchers.registry)
-        # Who spoke the files extension in the last listing.
+        # Who spoke the files extension in the last listing: the bridge, the client or neither.
         self._mode = ExtensionMode.OFF
         self._calls: Calls | None = None
         self._has_listed = trio.Event()
         supervisor.start_soon(self._load_after_the_start)
 
     async def _load_after_the_start(self) -> None:
+        """Load `Calls` after the first listing, and clean up after earlier runs. At shutdown, release task results."""
         with trio.move_on_after(_START_SECONDS):
-            await self._has_listed.wait()  # The model is then still reading.
+            await self._has_listed.wait()  # The model is then busy reading the list, so no call is delayed.
         calls = await self._loaded_calls()
         with contextlib.closing(calls.deferred):
             await trio.to_thread.run_sync(calls.tidy_up, abandon_on_cancel=True)
             await trio.sleep_forever()
 
     async def _loaded_calls(self) -> "Calls":
-        """Load the modules that calls need. They would add a quarter to the start, so that is done after it."""
+        """Return the `Calls`, importing its modules on first use. They would add a quarter to the startup time."""
         if self._calls is None:
             await preload(f"{__package__}.calls")
         if self._calls is None:
@@ -95,7 +103,7 @@ class Files(PeerProxy):
         return self._calls
 
     def file_parameters_of(self, name: str) -> FileParameters | None:
-        """Return the file parameters of a tool that has been listed."""
+        """Return the file parameters of a tool that has been listed, or None if it plainly has none."""
         tool, rules = self._dispatchers.catalog.remembered(name), self._dispatchers.registry.rules_for(name)
         return self._listing.file_parameters_of(tool, rules, self._mode)
 

@@ -1,4 +1,8 @@
-"""The gateway's tools as the model is shown them. No I/O."""
+"""Rewrites the gateway's tools into the form that the model is shown. No I/O.
+
+File parameters take paths, output schemas are loosened, a description that promises base64 says that a path comes,
+and the bridge's reader tool is added. A tool that only an MCP App can call is left unchanged.
+"""
 
 import functools
 import logging
@@ -30,24 +34,28 @@ _RETURNS_BASE64 = regex(
     r"\b(return|respon|result|output|download|retriev|yield)[^.]{0,150}base[ -]?64|base[ -]?64[^.]{0,80}\breturned",
     re.I,
 )
-_KEPT_SCHEMAS = 1024
+_MAX_CACHED_SCHEMAS = 1024
 _PATH_NOTE = "Here a returned file is saved on the user's computer, and you get its path in place of base64."
 
 
 @attrs.frozen
 class Listing:
+    """Rewrites tool entries, and caches the file parameters that it finds in their schemas."""
+
     _env: Environment
     _registry: Registry
-    # By name, each tool that may take a file: the entry that was walked, and what that gave. Calls need it again.
+    # A cache, by tool name and mode, of the entry that was walked and its file parameters. Calls need them again.
     _walked: dict[tuple[str, ExtensionMode], tuple[JsonObject, FileParameters]] = attrs.field(factory=dict, init=False)
 
     def show(self, listing: JsonObject, mode: ExtensionMode, is_first_page: bool) -> JsonObject:
-        signs = signs_of_file_parameters(self._env.is_hosting)  # They include the "64" of a promise of base64.
+        """Return one page of `tools/list` as the model should see it. The first page also gets the reader tool."""
+        # One sign is "64", which also finds descriptions that promise base64.
+        signs = signs_of_file_parameters(self._env.is_hosting)
         show_tool = functools.partial(self._show_tool, mode=mode)
         shown: JsonObject = rewrite_tools(listing, show_tool, concerns=self._may_change, signs=signs)
         if not self._env.materialize or not is_first_page:
             return shown
-        # The specification lets a client drop the instructions, which also say this.
+        # The server's instructions have this notice too, but the specification lets a client drop them.
         description = f"{READ_FILE_ENTRY['description']}\n\n{self._notice}"
         return with_tool_added(shown, READ_FILE_ENTRY | {"description": description})
 
@@ -56,35 +64,38 @@ class Listing:
         changes = []
         for tool in tools:
             rules = self._registry.rules_for_any(names_of(tool.names[0], tool.entry))
-            shown = self._shown(tool.entry, rules, ExtensionMode.OFF)
+            shown = self._rewritten(tool.entry, rules, ExtensionMode.OFF)
             changes += tool.changes_to_show(shown) if shown is not tool.entry else []
         shown_result: JsonObject = with_changes(result, changes)
         return shown_result
 
     def with_instructions(self, opening: JsonObject) -> JsonObject:
-        """For the result of `initialize` or `server/discover`. Claude Code shows no tool until it is searched for."""
+        """Add the notice about file markers to the instructions in an `initialize` or `server/discover` result.
+
+        The reader's description is not enough, since Claude Code shows no tool until the model searches for it.
+        """
         theirs = as_text(opening.get("instructions"))
         if markers.PREFIX in theirs:
             return opening
         return opening | {"instructions": f"{theirs}\n\n{self._notice}" if theirs else self._notice}
 
     def file_parameters_of(self, tool: JsonObject, rules: ToolRules, mode: ExtensionMode) -> FileParameters | None:
-        """Return None if the tool, as the gateway lists it, plainly has none."""
+        """Return the file parameters of a tool as the gateway lists it, or None if a quick test shows it has none."""
         if is_for_app_only(tool) or not may_offer_paths(tool, rules, self._env.is_hosting):
             return None
         return self.walk(as_text(tool.get("name")), tool, rules, mode)
 
     def walked(self, name: str, tool: JsonObject, mode: ExtensionMode) -> FileParameters | None:
-        """Return the file parameters of this very entry, if they are known."""
+        """Return the cached file parameters of a tool, or None if there are none or its entry has changed since."""
         entry, parameters = self._walked.get((name, mode), (None, None))
         return parameters if entry == tool else None
 
     def walk(self, name: str, tool: JsonObject, rules: ToolRules, mode: ExtensionMode) -> FileParameters:
-        """Return a tool's file parameters. For a large schema that is new, it blocks."""
+        """Find a tool's file parameters, and cache them. It blocks if the schema is large and not cached."""
         parameters = self.walked(name, tool, mode)
         if parameters is None:
             parameters = find_file_parameters(tool, rules, self._env.is_hosting, mode)
-            if len(self._walked) >= _KEPT_SCHEMAS:
+            if len(self._walked) >= _MAX_CACHED_SCHEMAS:
                 self._walked.clear()
             self._walked[name, mode] = tool, parameters
         return parameters
@@ -100,12 +111,14 @@ class Listing:
         return is_known or takes_openai_files(head) or not admits_anything(head.get("outputSchema"))
 
     def _show_tool(self, tool: JsonObject, mode: ExtensionMode) -> JsonObject | None:
+        """Return a listed tool as the model should see it, or None to drop it from the listing."""
         # If the gateway is itself behind a bridge, its reader would shadow ours.
         if self._env.materialize and tool.get("name") == READ_FILE_TOOL:
             return None
-        return self._shown(tool, self._registry.rules_for(as_text(tool.get("name"))), mode)
+        return self._rewritten(tool, self._registry.rules_for(as_text(tool.get("name"))), mode)
 
-    def _shown(self, tool: JsonObject, rules: ToolRules, mode: ExtensionMode) -> JsonObject:
+    def _rewritten(self, tool: JsonObject, rules: ToolRules, mode: ExtensionMode) -> JsonObject:
+        """Return the tool with path parameters, a loosened output schema and a corrected description, as needed."""
         if "_meta" in tool and is_for_app_only(tool):
             return tool
         parameters = self.file_parameters_of(tool, rules, mode)
@@ -121,10 +134,10 @@ class Listing:
 
 
 def _promises_base64(tool: JsonObject, rules: ToolRules) -> bool:
-    """Return True if the description says that a file comes as base64, which is no longer so."""
+    """Return True if the tool's description says that it returns a file as base64. The model will get a path."""
     name, description = as_text(tool.get("name")), as_text(tool.get("description"))
     if "64" not in description or not SAYS_BASE64.search(description) or rules.returns_text or wants_base64(name):
         return False
-    # A tool that only reads a file has nothing else to mean by the word.
+    # A tool that only reads a file takes no base64, so the word must be about its result.
     only_reads = purpose_of(name) is Purpose.READS_FILE or "download" in words_of_tool(name)
     return bool(rules.returns_bytes or only_reads or _RETURNS_BASE64.search(description))

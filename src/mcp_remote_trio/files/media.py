@@ -1,4 +1,8 @@
-"""Media types and extensions, by name and by magic bytes. The first use blocks."""
+"""Detects media types, extensions and text encodings, from a file's name or its magic bytes.
+
+Throughout, `head` is the first bytes of a file. The first use blocks, because it imports libraries and builds a
+table.
+"""
 
 import codecs
 import functools
@@ -9,15 +13,16 @@ import re
 from ..common.text import regex, word_set
 
 UNKNOWN = "application/octet-stream"
-# Signatures long enough that ordinary data will not begin with one by chance.
-_CONVINCING = word_set(
+# The formats whose signatures are long enough that ordinary data will not begin with one by chance.
+_RELIABLY_SNIFFED = word_set(
     "png jpg gif webp tif heic avif psd pdf rtf zip docx xlsx pptx odt ods odp epub doc xls ppt "
     "gz bz2 xz 7z rar zst tar wav ogg flac m4a mp4 mov webm mkv avi sqlite woff woff2 wasm"
 )
-# Their types are also given to text: Windows calls a CSV an Excel file, and `.dot` and `.pot` have two meanings.
+# Formats whose media types are also given to text files: Windows calls a CSV an Excel file, and `.dot` and `.pot`
+# each have two meanings.
 _ALSO_TEXT = word_set("rtf doc xls ppt")
 _COMPRESSED_TYPES = {"gzip": "application/gzip", "bzip2": "application/x-bzip2", "xz": "application/x-xz"}
-# What Python's table lacks, or gives an extension that nobody uses, such as `.xsl` for XML.
+# The types that Python's table lacks, or maps to an extension that nobody uses, such as `.xsl` for XML.
 _USUAL_EXTENSIONS = {
     "application/xml": ".xml",
     "text/xml": ".xml",
@@ -33,19 +38,20 @@ _USUAL_EXTENSIONS = {
     "text/calendar": ".ics",
 }
 _PLAIN_TEXT_EXTENSIONS = (".log", ".yml", ".toml", ".ini", ".sql")
-# The formats that the models' APIs take.
+# The picture formats that the models' APIs accept.
 _VIEWABLE = word_set("image/png image/jpeg image/jpg image/gif image/webp")
 _TEXT_TYPE = regex(r"text/.*|.*[/+-](json|ndjson|xml|yaml|csv|javascript|sql|toml|sh)|message/rfc822")
 _MEDIA_TYPE = regex(r"[a-z0-9.+-]{1,50}/[a-z0-9.+_-]{1,100}")
-# Other than tab, line ends, form feed and the escape of a coloured log.
+# Control characters, except those that text uses: tab, line ends, form feed and the escape of a coloured log.
 _CONTROLS = regex("[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f\x7f]")
 _GLANCE_BYTES = 256
-# Kept to these, chardet is right more often than when it may also choose rare ones.
+# chardet guesses right more often when it may choose only among these common encodings.
 _USUAL_ENCODINGS = word_set(
     "utf-8 utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 "
     "cp932 euc-jp gb18030 big5 cp949"
 )
-# How files begin. One pattern is far quicker than `sniff`, and is tried on every long run of base64.
+# The magic bytes of common formats. This one pattern is far quicker than `sniff`, which matters because it is tried
+# on every long run of base64.
 _SIGNATURE = regex(
     rb"""%PDF- | \x89PNG | \xff\xd8\xff | GIF8[79]a | RIFF | II\*\0 | MM\0\* | BM....\0{4} | 8BPS | <svg\b | \{\\rtf
     | PK\x03\x04 | \xd0\xcf\x11\xe0 | \x1f\x8b\x08 | BZh[1-9] | \xfd7zXZ | \x28\xb5\x2f\xfd | 7z\xbc\xaf | Rar!
@@ -53,8 +59,9 @@ _SIGNATURE = regex(
     | PAR1 | glTF | .{257}ustar""",
     re.VERBOSE | re.DOTALL,
 )
-# Gzip counts only without the flag which says that it holds a file's name.
+# The start of a gzip, bzip2, xz or zstd stream. Gzip matches only without the flag which says it holds a file name.
 _BARE_COMPRESSION = regex(rb"\x1f\x8b\x08[\0-\x07]|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd")
+# For each format's magic bytes, the pattern that a complete file ends with.
 _ENDINGS = {
     b"\x89PNG": re.compile(rb"IEND\xaeB`\x82"),
     b"\xff\xd8\xff": re.compile(rb"\xff\xd9[\0\r\n]*\Z"),  # JPEG's end of image, and any padding.
@@ -68,7 +75,7 @@ _ENDINGS = {
 
 @functools.cache
 def _table() -> mimetypes.MimeTypes:
-    """Not the system's table, which differs between machines and is often wrong on Windows."""
+    """Return our own table of media types. The system's varies between machines, and is often wrong on Windows."""
     import filetype
 
     table = mimetypes.MimeTypes()
@@ -78,32 +85,37 @@ def _table() -> mimetypes.MimeTypes:
     for media_type, extension in known:
         usual = table.guess_type(f"file{extension}")[0]
         table.add_type(media_type, extension)
-        if usual:  # Both types now lead to the extension, and it leads back to the usual one.
+        if usual:  # Both types map to the extension, and the extension must still map to the usual type.
             table.add_type(usual, extension)
     return table
 
 
 def sniff(head: bytes) -> str | None:
+    """Return the media type that the magic bytes show, or None if they match no signature long enough to trust."""
     import filetype
 
     kind = filetype.guess(head) if head else None
-    if kind is not None and (kind.extension in _CONVINCING or head.startswith(b"ID3")):
+    if kind is not None and (kind.extension in _RELIABLY_SNIFFED or head.startswith(b"ID3")):
         return str(kind.mime)
     return None
 
 
 def has_signature(head: bytes) -> bool:
+    """Return True if the bytes start with the magic bytes of a common file format."""
     return bool(_SIGNATURE.match(head))
 
 
 def is_bare_compression(head: bytes) -> bool:
-    """Return True for compressed bytes that need not be a file, as a page cursor is not."""
+    """Return True if the bytes are a plain compressed stream. That need not be a file: it may be a page cursor."""
     return bool(_BARE_COMPRESSION.match(head))
 
 
 def ends_as_its_format_does(head: bytes, tail: bytes, size: int) -> bool | None:
-    """Return None if the format has no ending to go by."""
-    # These two state their size instead. WebP and WAV are RIFF files, which leave out their first eight bytes.
+    """Return True if the file has its format's ending, such as a PDF's `%%EOF`, and False if it looks truncated.
+
+    Return None if the format has no ending to check.
+    """
+    # RIFF (WebP, WAV) and BMP files state their size instead. RIFF's size leaves out the first eight bytes.
     if head.startswith(b"RIFF"):
         stated = 8 + int.from_bytes(head[4:8], "little")
         return size >= stated if 44 < stated < 2**31 - 2**16 else None  # A recorder that streams states no real size.
@@ -115,12 +127,15 @@ def ends_as_its_format_does(head: bytes, tail: bytes, size: int) -> bool | None:
 
 
 def is_binary_type(media_type: str | None) -> bool:
-    """Only for the formats that `sniff` knows."""
-    return (extension_for(media_type) or "").removeprefix(".") in _CONVINCING - _ALSO_TEXT
+    """Return True if the media type is a format that `sniff` knows and that is never text."""
+    return (extension_for(media_type) or "").removeprefix(".") in _RELIABLY_SNIFFED - _ALSO_TEXT
 
 
 def is_probably_media(head: bytes) -> bool:
-    """Also by a signature that is too short to convince alone, such as BMP's or an untagged MP3's."""
+    """Return True if the bytes are not text, and start as a picture, sound or video does.
+
+    Unlike `sniff`, this accepts a signature that is too short to trust alone, such as BMP's or an untagged MP3's.
+    """
     import filetype
 
     is_binary = bool(head) and not is_text(head) and not is_legacy_text(head)
@@ -128,17 +143,21 @@ def is_probably_media(head: bytes) -> bool:
 
 
 def clean_type(stated: str | None) -> str | None:
-    """Without its parameters. None if it is malformed, or says nothing."""
+    """Return a media type in lower case and without parameters: `Text/CSV; charset=utf-8` gives `text/csv`.
+
+    Return None if the type is malformed, or is `application/octet-stream`, which says nothing.
+    """
     media_type = (stated or "").partition(";")[0].strip().lower()
     return media_type if _MEDIA_TYPE.fullmatch(media_type) and media_type != UNKNOWN else None
 
 
 def stated_type(name: str | None, media_type: str | None) -> str | None:
-    """The type that was given, or else the one that the name's extension stands for."""
+    """Return the media type that was given, or else the one that the name's extension stands for."""
     return clean_type(media_type) or _type_by_name(name or "")
 
 
 def type_of(name: str, head: bytes) -> str:
+    """Return a file's media type: by its name, or else by its magic bytes, or else `UNKNOWN`."""
     by_name, by_content = _type_by_name(name), sniff(head)
     # Pictures are often saved under another picture's extension, and models' APIs refuse the mismatch.
     if by_content and is_viewable(by_name) and is_viewable(by_content):
@@ -150,7 +169,7 @@ def _type_by_name(name: str) -> str | None:
     _, dot, extensions = name.partition(".")
     if not dot:
         return None
-    # A bare name, because `guess_type` would take one with a colon for a URL.
+    # Pass only the extensions, because `guess_type` would take a name with a colon for a URL.
     media_type, compression = _table().guess_type(f"file.{extensions}")
     return _COMPRESSED_TYPES.get(compression or "") or media_type
 
@@ -162,6 +181,7 @@ def extension_for(media_type: str | None) -> str | None:
 
 
 def is_viewable(media_type: str | None) -> bool:
+    """Return True if the media type is a picture format that the models' APIs accept."""
     return clean_type(media_type) in _VIEWABLE
 
 
@@ -174,12 +194,15 @@ def is_page_type(media_type: str) -> bool:
 
 
 def encoding_of(head: bytes) -> str:
-    """UTF-8, unless a byte order mark or a pattern of zeros shows UTF-16 or UTF-32."""
+    """Return UTF-8, unless a byte order mark or a pattern of zeros shows UTF-16 or UTF-32."""
     return json.detect_encoding(head)
 
 
 def guess_encoding(sample: bytes) -> str | None:
-    """Return the likeliest encoding of a text, or None if it is no text. One odd byte or character changes nothing."""
+    """Return the likeliest encoding of the sample, or None if it is not text.
+
+    A stray control character, or an invalid byte among valid non-ASCII characters, does not rule out UTF-8.
+    """
     text = sample.decode(errors="replace")
     if len(_CONTROLS.findall(text[:4096])) <= 1 + len(text[:4096]) // 100:
         invalid = text.count("\ufffd") - sample.count("\ufffd".encode())
@@ -192,32 +215,35 @@ def guess_encoding(sample: bytes) -> str | None:
 
 
 def decode_text(head: bytes, encoding: str | None = None) -> str:
-    """A character that the end of `head` cuts in two is left out."""
+    """Decode the start of a file, replacing invalid bytes. A character that the end of `head` splits is dropped."""
     return codecs.getincrementaldecoder(encoding or encoding_of(head))(errors="replace").decode(head)
 
 
 def is_text(head: bytes) -> bool:
-    """Whether it is Unicode text, beyond doubt."""
+    """Return True if the bytes are certainly Unicode text: they decode cleanly, and hold no control characters."""
     text = _as_text(head)
     return bool(text) and "\ufffd" not in text
 
 
 def may_be_text(head: bytes) -> bool:
-    """Return False if it holds control characters, which text has in no encoding."""
+    """Return True if the bytes could be text in some encoding. Control characters rule that out."""
     return bool(_as_text(head))
 
 
 def is_legacy_text(head: bytes) -> bool:
-    """Whether it is lines of text in an older encoding, as Excel writes a CSV."""
+    """Return True if the bytes look like lines of text in an older encoding, as in a CSV that Excel wrote.
+
+    Lines of Unicode text pass too. Use `is_text` to tell the two apart.
+    """
     text = _as_text(head)
     return "\n" in text and text.count("\ufffd") < len(text) / 4
 
 
 def _as_text(head: bytes) -> str:
-    """Empty if it holds what no text does."""
-    # Nearly any bytes are valid UTF-16, so that counts only with its mark.
+    """Decode the bytes, or return "" if they cannot be text."""
+    # Nearly any bytes are valid UTF-16, so UTF-16 counts only with a byte order mark.
     is_unmarked = encoding_of(head).endswith(("-le", "-be"))
-    # Decoding is slow for binary data, which mostly shows itself at once.
+    # Decoding binary data is slow, and its first bytes usually give it away, so those are tested first.
     if is_unmarked or head.startswith(b"%PDF-") or _CONTROLS.search(decode_text(head[:_GLANCE_BYTES])):
         return ""
     text = decode_text(head)

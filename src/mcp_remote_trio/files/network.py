@@ -1,8 +1,9 @@
-"""The connections that files travel on, and the addresses that they may reach.
+"""The connection pools that files travel on, the addresses that they may reach, and the limit for each host.
 
-A link or a target comes from a result, which is untrusted. So it must not lead into the user's own network.
+A link or an upload target comes from a tool's result, which is untrusted. It must not lead into the user's own
+network (server-side request forgery), so each pool checks addresses with `AllowedAddresses`.
 
-The limit on connections to one host, which all downloads share.
+All downloads together open at most `MAX_CONNECTIONS` connections to one host. Each connection holds a `Slot`.
 """
 
 import ipaddress
@@ -17,11 +18,16 @@ from ..net.pool import ConnectionPool
 from ..net.urls import Address, Url, is_public, parse_address
 from ..settings import Settings
 
-# As many as a browser opens.
+# The most connections to one host. A browser opens as many.
 MAX_CONNECTIONS = 6
+# Proxies such as Clash and Surge resolve every name to an address in this range, and route by the name that they
+# remember for that address.
+_FAKE_DNS = ipaddress.ip_network("198.18.0.0/15")
 
 
 class HostSlots:
+    """A semaphore for each host, which limits the connections to it. A semaphore that nobody uses is dropped."""
+
     def __init__(self) -> None:
         self._by_host: weakref.WeakValueDictionary[str, trio.Semaphore] = weakref.WeakValueDictionary()
 
@@ -30,13 +36,14 @@ class HostSlots:
 
 
 class Slot:
-    """The right to one connection. It moves from host to host with a link's redirects."""
+    """The right to open one connection. A slot moves from host to host as a link redirects."""
 
     def __init__(self, slots: HostSlots) -> None:
         self._slots = slots
         self._held: trio.Semaphore | None = None
 
     async def take(self, host: str) -> None:
+        """Wait for a free slot on `host`, first releasing any slot that is held on another host."""
         wanted = self._slots.of(host)
         if wanted is not self._held:
             self.close()
@@ -44,7 +51,7 @@ class Slot:
             self._held = wanted
 
     def another_if_free(self) -> "Slot | None":
-        """For the same host."""
+        """Return a second slot on the same host, or None if none is free. It never waits."""
         if self._held is None or not self._held.value:
             return None
         self._held.acquire_nowait()
@@ -54,7 +61,7 @@ class Slot:
 
     @property
     def is_wanted(self) -> bool:
-        """Whether another download cannot even begin."""
+        """True if another download is waiting for a slot on this host."""
         return self._held is not None and self._held.statistics().tasks_waiting > 0
 
     def close(self) -> None:
@@ -63,12 +70,10 @@ class Slot:
             self._held = None
 
 
-# Proxies such as Clash and Surge answer every name from this range, and route by the name that they remember.
-_FAKE_DNS = ipaddress.ip_network("198.18.0.0/15")
-
-
 @attrs.define
 class AllowedAddresses:
+    """Decides which IP addresses a download or an upload may connect to."""
+
     _settings: Settings
     _has_fake_dns: bool = False
 
@@ -77,15 +82,22 @@ class AllowedAddresses:
         return url.origin == self._settings.gateway.origin or self._settings.env.trusts_host(url)
 
     def for_download(self, url: Url, address: Address) -> bool:
+        """Return True if a link may connect to `address`: it is public, a proxy's fake one, or a trusted host's."""
         is_fake = self._has_fake_dns and address in _FAKE_DNS and parse_address(url.host) is None
         return is_fake or self.is_trusted(url) or is_public(address)
 
     def for_target(self, url: Url, address: Address) -> bool:
-        """Unlike a link in a result, a target's URL gets no exception for the gateway's own origin."""
+        """Return True if a target may connect to `address`: it is public, or the user has allowed the host.
+
+        Unlike a link in a result, a target's URL gets no exception for the gateway's own origin.
+        """
         return self._settings.env.trusts_host(url) or is_public(address)
 
     async def notice_fake_dns(self) -> bool:
-        """Return True if even the gateway's own name resolves to a proxy's fake range. Links may then lead there."""
+        """Detect a proxy with fake DNS, and return True if there is one. Links may then connect to its range.
+
+        The sign of such a proxy is that even the gateway's own name resolves to the fake range.
+        """
         gateway = self._settings.gateway
         try:
             found = await trio.socket.getaddrinfo(gateway.host, gateway.port, socket.AF_INET, socket.SOCK_STREAM)
@@ -98,10 +110,12 @@ class AllowedAddresses:
 
 @attrs.frozen
 class Network:
+    """The connections that uploads and downloads share."""
+
     gateway: GatewayClient
     addresses: AllowedAddresses
-    # Its addresses are checked by `for_download`.
+    # For links. Its addresses are checked by `AllowedAddresses.for_download`.
     download_pool: ConnectionPool
-    # Its addresses are checked by `for_target`.
+    # For targets. Its addresses are checked by `AllowedAddresses.for_target`.
     target_pool: ConnectionPool
     slots: HostSlots = attrs.field(factory=HostSlots)

@@ -1,4 +1,7 @@
-"""Progress notifications for the bridge's own transfers."""
+"""Sends progress notifications for the bridge's own uploads and downloads.
+
+The progress of one call must only rise, whether a notification comes from the bridge or from the gateway.
+"""
 
 import math
 
@@ -12,19 +15,23 @@ UPLOADING = "Uploading"
 
 
 class Progress(CallerProxy):
-    """Also the caller of the tool itself: a call's figures must rise, whether they are ours or the gateway's."""
+    """Reports the bytes transferred for one call, at most once every `INTERVAL_SECONDS` and at the end.
+
+    It is also the `Caller` that the tool's own notifications pass through, so that it can shift the gateway's figures
+    and ours into one rising sequence.
+    """
 
     def __init__(self, caller: Caller, token: Json) -> None:
         super().__init__(caller)
         self._token = token
         self._highest_sent: float = -1
         self._sent_at = -math.inf
-        # What is added to the gateway's figures, and to ours, to keep them above the other's.
+        # The offsets added to the gateway's figures and to ours, which keep each above what the other has sent.
         self._gateway_offset: float = 0
         self._own_offset = 0
         self._message = DOWNLOADING
         self._done = 0
-        # None once a file of unknown size is among them.
+        # The bytes expected in all. None once any file's size is unknown.
         self._total: int | None = 0
 
     async def notify(self, note: Notification) -> None:
@@ -37,15 +44,20 @@ class Progress(CallerProxy):
         await self._caller.notify(note)
 
     def stop(self) -> None:
-        """A download may outlast its call, and a client takes progress after the result for an error."""
+        """Send no more progress of our own.
+
+        A download may outlast its call, and a client treats progress that comes after the result as an error.
+        """
         self._token = None
 
     async def expect(self, size: int | None, message: str = DOWNLOADING) -> None:
+        """Add a file of `size` bytes to the total. With None, the total becomes unknown."""
         self._message = message
         self._total = None if size is None or self._total is None else self._total + size
         await self.advance(0)
 
     async def advance(self, size: int) -> None:
+        """Count `size` more bytes as transferred, and notify the client if a notification is due."""
         self._done += size
         reached = self._own_offset + self._done
         now = trio.current_time()

@@ -1,15 +1,18 @@
-"""The record of the files that we saved. Everything here blocks: use a thread.
+"""The record of the files that the bridge has saved. Everything here blocks: use a thread.
 
-It is the folder `saved` in the state folder, with one small JSON file for each entry, so bridges
-need no lock. Format 2 has three kinds of entry, each with "version": 2:
+The record lets the reader open only saved files, lets a repeated download reuse an earlier copy, and lets an upload
+put a file back into the document that it was taken from. An entry vouches for a file only while that is still the
+very file that the bridge wrote.
+
+The record is the folder `saved` in the state folder. Each entry is a small JSON file of its own, so bridges need no
+lock. Format 2 has three kinds of entry, each with "version": 2:
 
     path-<SHA-256 of the path>.json                   a `SavedRecord`
     content-<SHA-256 of name, size and head>.json     {"path": ...}
     embedded-<id of a stand-in>.json                  a `StandIn`
 
-Format 1 had no stand-ins, and its records had an `inode`, and `data_uri_prefix` in place of `origins`.
-
-A record vouches for a file only while that is still the very file that we wrote.
+Format 1 is still read. It has no stand-ins, and its records have an `inode`, and `data_uri_prefix` in place of
+`origins`.
 """
 
 import contextlib
@@ -35,9 +38,9 @@ from ..protocol.messages import JsonObject, as_object, without
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-# Enough for a file's type, its first lines, or all of a short text.
+# How much of a file's start is its "head": enough to detect its type, or to show its first lines or a short text.
 HEAD_BYTES = 20 * 1024
-# Two or three for each file. The oldest are forgotten.
+# Each file takes two or three entries. The oldest entries beyond this number are deleted.
 MAX_ENTRIES = 20_000
 STAND_IN_MARK = "#embedded-"
 STAND_IN_ID = regex(rf"{STAND_IN_MARK}([0-9a-f]{{12}})")
@@ -46,11 +49,11 @@ _OPEN_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 @attrs.frozen
 class Origin:
-    """A place in a document that a file was taken out of, and how its bytes were written there."""
+    """The place in a document that a file was taken from, and how its base64 was written there."""
 
     IN_TEXT: ClassVar[str] = "(in text)"
 
-    # What `key_for` gives if the file was a whole value. Otherwise it is `IN_TEXT`.
+    # The result of `key_for` if the file was a whole JSON value, or `IN_TEXT` if it was part of a string.
     key: str
     spelling: Spelling
 
@@ -61,9 +64,10 @@ class Origin:
 
 @attrs.frozen
 class StandIn:
-    """What stands for a file inside a text: `/downloads/chart.png#embedded-3f9a0c41d2e7`.
+    """The text that replaces a file's base64 inside a string: `/downloads/chart.png#embedded-3f9a0c41d2e7`.
 
-    Its id is made from the file's digest and spelling, so it can only ever mean those characters.
+    When a stand-in comes back in a call, the original base64 is put back. The id is a hash of the file's path, digest
+    and spelling, so it can only ever mean those exact characters.
     """
 
     path: str
@@ -80,16 +84,19 @@ class StandIn:
 
 @attrs.frozen(kw_only=True)
 class SavedRecord:
+    """What is recorded about one saved file: enough to verify that the file is unchanged, and where it came from."""
+
     path: str
     media_type: str
-    # Together these tell it from any file that is put in its place. An inode would not do: FUSE drives change them.
+    # These three tell the file from any that replaces it. An inode would not do: FUSE drives change inodes.
     size: int
     modified_ns: int
     head_sha256: str
-    # These two are set if we took it out of a document.
+    # These two are set if the file was taken out of a document.
     sha256: str | None = None
     origins: tuple[Origin, ...] = ()
-    # Whether its path has also stood for other bytes in a document, so that the path alone puts nothing back.
+    # True if this path has also stood for other bytes in a document. The path alone is then ambiguous, and is not
+    # enough to put the file back.
     is_replacement: bool = False
 
     @classmethod
@@ -107,21 +114,25 @@ class SavedRecord:
         return attrs.evolve(self, sha256=sha256 or self.sha256, origins=tuple(dict.fromkeys([*origins, *self.origins])))
 
     def describes(self, status: os.stat_result) -> bool:
+        """Return True if `status` is that of a regular file with the recorded size and modification time."""
         is_same = (status.st_size, status.st_mtime_ns) == (self.size, self.modified_ns)
         return is_same and stat.S_ISREG(status.st_mode)
 
     def has_head(self, file: UserFile) -> bool:
+        """Return True if the file's first bytes have the recorded digest."""
         return _digest(file.read(0, min(HEAD_BYTES, self.size))) == self.head_sha256
 
 
 class SavedFiles:
+    """Reads and writes the entries, and opens a saved file after verifying it."""
+
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "saved"
-        # Entries that could not be written. They serve until this process ends.
+        # Entries that could not be written to disk. They are served from memory until this process ends.
         self._unwritten: dict[str, JsonObject] = {}
 
     def add(self, record: SavedRecord, first_choice: Path) -> None:
-        """`first_choice` is the path that it would have had with no namesake."""
+        """Record a saved file. `first_choice` is the path that it would have if no other file had taken its name."""
         self._write(_path_key(record.path), attrs.asdict(record))
         self._write(_content_key(first_choice, record.size, record.head_sha256), {"path": record.path})
         for origin in record.origins:
@@ -130,6 +141,7 @@ class SavedFiles:
                 self._write(f"embedded-{stand_in.id}.json", attrs.asdict(stand_in))
 
     def find(self, path: str) -> SavedRecord | None:
+        """Return the record for exactly this path, or None. The file itself is not checked: `open` does that."""
         entry = self._read(_path_key(path))
         try:
             origins = tuple(Origin(item["key"], Spelling(**item["spelling"])) for item in entry["origins"])
@@ -145,15 +157,18 @@ class SavedFiles:
             return None
 
     def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
-        """The last file that wanted this name, and had this size and this start."""
+        """Return the record of the last file that had this `first_choice` of path, this size and this head.
+
+        That file is probably a duplicate, but the caller must still compare the bytes.
+        """
         path = self._read(_content_key(first_choice, size, _digest(head))).get("path")
         record = self.find(path) if isinstance(path, str) else None
         return record if record is not None and record.size == size else None
 
     def open(self, record: SavedRecord, owner: OpenFiles) -> UserFile:
-        """Raises unless it is still the file that we saved."""
+        """Open a saved file. Raise `FileError` if it has been moved, changed or replaced since it was saved."""
         try:
-            # Before opening it, since merely opening a device may act on it.
+            # Check before opening, since merely opening a device may act on it.
             if not record.describes(os.lstat(record.path)):
                 raise _replaced(record)
             handle = open(record.path, "rb", buffering=0, opener=_open_without_following)  # noqa: SIM115
@@ -167,6 +182,7 @@ class SavedFiles:
         return file
 
     def forget_oldest(self) -> None:
+        """Delete the oldest entries beyond `MAX_ENTRIES`. The saved files themselves stay."""
         with contextlib.suppress(OSError):
             entries = list(self._folder.iterdir())
             if len(entries) > MAX_ENTRIES:
@@ -175,6 +191,7 @@ class SavedFiles:
                     entry.unlink()
 
     def _read(self, key: str) -> JsonObject:
+        """Return an entry in the current format, or {} if it is missing, unreadable or in an unknown format."""
         if key in self._unwritten:
             return self._unwritten[key]
         try:
@@ -186,7 +203,8 @@ class SavedFiles:
         return without(entry, "version") if entry.get("version") == FORMAT_VERSION else {}
 
     def _write(self, key: str, entry: JsonObject) -> None:
-        # It is not synced: a crash can cost only the record of a file that the model has yet to hear of.
+        """Write an entry atomically. If that fails, keep the entry in memory."""
+        # There is no fsync: a crash can lose only the record of a file that the model has yet to hear of.
         temporary = self._folder / f".{os.urandom(8).hex()}"
         try:
             self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)

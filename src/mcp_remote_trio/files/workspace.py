@@ -1,4 +1,7 @@
-"""The folders that the user is working in: the client's roots, or else the folder that we were started in."""
+"""Finds the workspace: the client's roots, or else the folder that the bridge was started in.
+
+Relative paths and a relative download folder are resolved against the workspace.
+"""
 
 import contextlib
 import logging
@@ -19,9 +22,10 @@ from .paths import path_of_uri
 log = logging.getLogger(__name__)
 
 ROOTS_SECONDS = 10
-# A client that missed the last question may never answer one, and must not hold up every call so long.
+# The shorter timeout for a client that did not answer the last `roots/list`. It may never answer one, and must not
+# delay every call by `ROOTS_SECONDS`.
 _SILENT_CLIENT_SECONDS = 1
-# Desktop apps start a server in the root folder, or where they are installed themselves.
+# Folders that are no workspace. Desktop apps start a server in the root folder, or where they are installed.
 _SYSTEM_FOLDER = regex(
     r"/(usr|usr/local|opt|var|srv|mnt|media|volumes|private)"
     r"|/(bin|sbin|lib|lib64|boot|etc|private/etc|proc|sys|dev|snap|system|library|applications)(/.*)?"
@@ -34,12 +38,14 @@ _SYSTEM_FOLDER = regex(
 
 @attrs.frozen
 class Workspace:
+    """The folders that the user is working in. There may be none."""
+
     folders: tuple[Path, ...] = ()
-    # If so, uploads keep to the folders.
+    # True if the folders are the client's roots. Uploads then keep to those folders.
     is_from_roots: bool = False
 
     def download_folder(self, setting: Path) -> Path:
-        """With no workspace, a relative one is under the home folder."""
+        """Resolve the download folder's setting against the first folder, or against home if there is none."""
         if setting.is_absolute():
             return setting
         base = self.folders[0] if self.folders else Path.home()
@@ -47,6 +53,7 @@ class Workspace:
 
 
 def started_in() -> Workspace:
+    """Return the current folder as a workspace. The workspace is empty for home, its parents and system folders."""
     try:
         folder = Path.cwd()
     except OSError:  # It has been deleted.
@@ -58,18 +65,23 @@ def started_in() -> Workspace:
 
 
 class WorkspaceFinder:
+    """Asks the client for its roots, and falls back on the last known workspace if the client does not answer."""
+
     def __init__(self) -> None:
         self._started_in = started_in()
-        # For work that belongs to no request of the client's.
+        # The workspace that was last found, for work that belongs to no request of the client's.
         self.latest = self._started_in
         self._is_client_silent = False
 
     async def find(self, request: Request, caller: Caller) -> Workspace:
-        """The client is asked each time. That is quick, and not every client says when its roots change."""
+        """Return the workspace for this request.
+
+        The roots are not cached: asking is quick, and not every client says when its roots change.
+        """
         if "roots" not in request.client_capabilities:
             return self._started_in
         seconds = _SILENT_CLIENT_SECONDS if self._is_client_silent else ROOTS_SECONDS
-        # A stateless client's answer is a request of its own, which must find the call still waiting.
+        # A stateless client gets no timeout: its answer is a new request, which must find this call still waiting.
         with trio.move_on_after(math.inf if stateless_version(request) else seconds):
             self.latest, self._is_client_silent = await self._ask(caller), False
             return self.latest
@@ -80,7 +92,7 @@ class WorkspaceFinder:
 
     @property
     def _best_guess(self) -> Workspace:
-        """For a client that has roots and fails to list them."""
+        """The workspace to use when a client has roots but fails to list them: the last one, treated as roots."""
         return attrs.evolve(self.latest, is_from_roots=True)
 
     async def _ask(self, caller: Caller) -> Workspace:
@@ -97,7 +109,7 @@ class WorkspaceFinder:
         folders = []
         for root in roots:
             uri = as_text(as_object(root).get("uri"))
-            with contextlib.suppress(FileError):  # It is on another machine.
+            with contextlib.suppress(FileError):  # The root is on another machine.
                 # The specification asks for a URI, but a plain path is as clear.
                 folders.append(path_of_uri(uri) or Path(uri.replace("\0", "")))
         return Workspace(tuple(folder for folder in folders if folder.is_absolute()), is_from_roots=True)
