@@ -1,4 +1,8 @@
-"""Where base64 ends, when prose follows it."""
+"""Finds where a run of base64 ends when prose follows it, and whether the run may have been truncated.
+
+Letters are valid base64, so the end is a judgement: a word after wrapped base64 could also be its last line. And the
+start of a truncated run still decodes, so a run reports any sign that it is not the whole file.
+"""
 
 import functools
 import json
@@ -15,14 +19,17 @@ ALPHABET = "[A-Za-z0-9+/_-]"
 ALL_BASE64 = regex(r"[A-Za-z0-9+/_\r\n-]*+={0,2}[\r\n]*")
 _LINE = regex(f"{ALPHABET}*+={{0,2}}")
 _LINE_BREAK = regex(r"\r?\n")
-# Ruby wraps at 60, PEM at 64 and MIME at 76. A greater width counts once a second line shows it.
+# Line widths of wrapped base64: Ruby wraps at 60, PEM at 64 and MIME at 76. A greater width counts as wrapping only
+# if the second line has the same width.
 _USUAL_WIDTHS = range(60, 77)
 _OTHER_WIDTHS = range(77, 1025)
 _WORD = regex(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[0-9a-f]{16,}|-+")
-# How zeros come out, or any other byte that repeats, as at the end of an archive or a recording.
+# The base64 of zeros, or of any other repeated byte, as at the end of an archive or a recording.
 _FILLER = regex(r"[A-Z]*AAA[A-Z]*|(\w{4})\1+")
+# Four-letter words that may stand alone on the line after base64.
 _SIGN_OFFS = word_set("done okay sent note page file name type size true none null")
 _CLOSERS = (")", '"', "'", "`", ">", "]")
+# A further stretch of base64, long enough not to be a word.
 _PIECE = rf"""
     (?=[a-z0-9+/_-]{{0,31}}[A-Z])  # Hex has no capitals.
     {ALPHABET}{{32,}}+
@@ -37,7 +44,7 @@ _NEXT_LINE_OF_IT = regex(
     re.VERBOSE,
 )
 _PIECE_AFTER_NO_WORD = regex(rf"[^A-Za-z0-9]{{1,80}}+ {_PIECE}", re.VERBOSE)
-# A line that was cut early may stand before the dots, and look like a word.
+# An ellipsis after the run. A truncated last line, which looks like a word, may come before the dots.
 _DOTS = regex(r"\s{0,2}+\w*+[\s`\[(<]{0,10}+(\.\.|…)")
 _WORDS_FOR_A_CUT = regex(
     r"""
@@ -49,36 +56,43 @@ _WORDS_FOR_A_CUT = regex(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+# How far after a run to look for a notice of truncation.
 _NOTICE_CHARACTERS = 200
 _DATA_URI_HEAD = regex(r"data:[^,\n]{0,1000};base64,")
 
 
 class Run(NamedTuple):
+    """Where a run of base64 ends, and the signs that it is incomplete."""
+
     end: int
-    # Whether it went on, up to `end`, in a form that we cannot read. Its start would still decode.
+    # True if the base64 continues up to `end` in a form that we cannot decode, such as indented or quoted lines. Its
+    # start alone would decode, but to a truncated file.
     is_broken_up: bool = False
-    # Any sign counts, even one that may be about something else: the bytes can still show that it is whole.
+    # True at any sign of truncation, even one that may be about something else. The file's own ending can still show
+    # that it is whole.
     may_be_cut: bool = False
 
 
 def run_at(text: str, start: int) -> Run:
-    """The base64 that begins at `start`, on one line or wrapped."""
+    """Return the run of base64 that begins at `start`, on one line or wrapped."""
     end = _end_of_lines(text, start)
     is_padded = text[end - 1] == "="
     if not is_padded and _NEXT_LINE_OF_IT.match(text, end):
         while more := _NEXT_LINE_OF_IT.match(text, end):
             end = more.end()
         return Run(end, is_broken_up=True)
-    # Padding proves nothing, since a server may cut the bytes and then encode them.
+    # Padding does not prove that the file is whole, since a server may truncate the bytes and then encode them.
     after = text[end : end + _NOTICE_CHARACTERS]
     return Run(end, may_be_cut=speaks_of_a_cut(after) or bool(_DOTS.match(after) or _PIECE_AFTER_NO_WORD.match(after)))
 
 
 def speaks_of_a_cut(prose: str) -> bool:
+    """Return True if the prose mentions truncation, as in "[truncated]" or "first 1000 bytes"."""
     return bool(_WORDS_FOR_A_CUT.search(prose))
 
 
 def _end_of_lines(text: str, start: int) -> int:
+    """Return the index at which the base64 ends: after its one line, or after its last line if it is wrapped."""
     first_end = _end_of_line(text, start)
     width = first_end - start
     is_wrapped = width in _USUAL_WIDTHS or (width in _OTHER_WIDTHS and len(_next_line(text, first_end)) == width)
@@ -95,7 +109,10 @@ def _end_of_lines(text: str, start: int) -> int:
 
 
 def _is_prose(line: str, following: str) -> bool:
-    """For what follows a full line: the short last line of the base64, or the next sentence."""
+    """Return True if the line after a full line of base64 starts a sentence, and is not the base64's last line.
+
+    `line` is that line's leading base64 characters, and `following` is the character after them.
+    """
     if not _WORD.fullmatch(line):
         return False
     if len(line) % 4:
@@ -108,7 +125,7 @@ def _is_prose(line: str, following: str) -> bool:
 
 
 def _next_line(text: str, end_of_last: int) -> str:
-    """As much of it as could be base64."""
+    """Return the leading base64 characters of the line after `end_of_last`, or "" if no line break is there."""
     line_break = _LINE_BREAK.match(text, end_of_last)
     return text[line_break.end() : _end_of_line(text, line_break.end())] if line_break else ""
 
@@ -124,19 +141,21 @@ def _end_of_match(pattern: re.Pattern[str], text: str, start: int) -> int:
 
 @functools.lru_cache(maxsize=32)
 def _full_lines(width: int) -> re.Pattern[str]:
+    """Return a pattern that matches any number of further base64 lines, each exactly `width` long."""
     return re.compile(rf"(?:\r?\n{ALPHABET}{{{width}}}(?!{ALPHABET}|=))*+")
 
 
 def _has_source_spans(text: LongText) -> bool:
-    """Whether part of it is wrapped or escaped base64 on disk."""
+    """Return True if part of the text is on disk as undecoded JSON source, as wrapped or escaped base64 is."""
     return any(isinstance(part, Span) and not part.is_decoded for part in text.parts)
 
 
 def with_prose_in_memory(text: LongText, depth: int) -> Text:
-    """So that a string gets the same verdict in a large message as in a small one. It blocks.
+    """Read a spooled string back into memory, if prose may be hidden in its parts on disk. It blocks.
 
-    A spooled run of wrapped or escaped base64 also takes in any words that only line breaks part
-    from it. Unless the string is all base64, it is read back, so that those can be seen.
+    A spooled run of wrapped or escaped base64 also takes in any words that only line breaks separate from it. Unless
+    the string is all base64, it is read back so that the rules see those words. A string thus gets the same verdict
+    in a large message as in a small one.
     """
     if not _has_source_spans(text):
         return text

@@ -1,8 +1,10 @@
-"""Fetches the rest of a file of which a result is only the start, by calling the gateway again.
+"""Downloads a file that a tool hands out in chunks, by calling the gateway again for each chunk.
 
-Two ways are known. Google Drive answers `requires_chunked_download`, and has a second tool for byte ranges.
-OneDrive gives a first page with `next_offset` and `is_final`, and is called again with an `offset`. Those
-calls only read, so one that fails is made again.
+Two protocols are known. Google Drive answers `requires_chunked_download`, and has a second tool for byte ranges.
+OneDrive gives a first page with `next_offset` and `is_final`, and is called again with an `offset`. These calls only
+read, so a failed one is retried.
+
+A "payload" is the JSON object that the tool itself returned, inside any dispatcher's envelope.
 """
 
 import abc
@@ -44,21 +46,23 @@ _NEEDS_CHUNKS = "requires_chunked_download"
 _DEFAULT_PAGE_BYTES = 16384
 
 T = TypeVar("T")
-# Makes a request of the bridge's own. It takes the method, the params, and who is to hold the result's spool.
+# Makes a request of the bridge's own. It takes the method, the params, and the owner of the result's spool files.
 FollowUp = Callable[[str, JsonObject, OpenFiles], Awaitable[Json]]
 
 
 def find_chunked(outputs: list[Output]) -> list["Chunked"]:
     """Return a download for each call whose output is the start of a file. It may read the spool."""
     found: dict[ToolCall, Chunked] = {}
-    # The structured copy is last, and is the one to trust.
+    # The structured copy comes last and is the one to trust, so it is read first.
     for output in reversed(outputs):
-        # Only a tool that downloads is called again unasked, since only a read is safe to repeat.
+        # The bridge calls a tool again only if its name says "download", since only a read is safe to repeat.
         if "download" not in words_of_tool(output.call.name):
             continue
         for place, payload in output.objects():
             download = (
-                found.get(output.call) or _DriveChunks.of(output.call, payload) or _Pages.of(output.call, payload)
+                found.get(output.call)
+                or _DriveChunks.of(output.call, payload)
+                or _OneDrivePages.of(output.call, payload)
             )
             if download is not None and download.mark in payload:
                 found.setdefault(output.call, download).places.append(place)
@@ -68,12 +72,15 @@ def find_chunked(outputs: list[Output]) -> list["Chunked"]:
 
 @attrs.define(kw_only=True, eq=False)
 class Chunked(Download, abc.ABC):
-    # The key that marks its payload, and the place of each copy of that payload in the result.
+    """A file that takes more tool calls to fetch. Each subclass speaks one provider's protocol."""
+
+    # The key that identifies the first payload, and the place of each copy of that payload in the result.
     mark: str
     places: list[Place] = attrs.field(factory=list)
-    # The tool that gives the rest, and the key that marks that tool's payload.
+    # The tool that returns the chunks, and the key that identifies a chunk's payload.
     tool: str
     chunk_mark: str
+    # The file's size if it is known, and the bytes to ask for in each call.
     total: int | None
     step: int = CHUNK_BYTES
     # The start of the file, if the result holds it, and its key in the payload.
@@ -81,6 +88,7 @@ class Chunked(Download, abc.ABC):
     content_key: str = "content"
 
     async def fetch(self, follow_up: FollowUp, sink: DownloadSink) -> FileInfo:
+        """Fetch the whole file into `sink`, with up to `IN_FLIGHT` calls at once, and return its name and type."""
         await sink.expect(self.total)
         start = 0
         if self.first is not None:
@@ -99,6 +107,7 @@ class Chunked(Download, abc.ABC):
         return self.info
 
     async def _fetch_ranges(self, reader: "_ChunkReader", ranges: Iterator[range], sink: DownloadSink) -> None:
+        """Take ranges from the shared iterator until none is left, and fetch each in as many calls as it needs."""
         for wanted in ranges:
             offset, is_last = wanted.start, False
             while offset < wanted.stop and not is_last:
@@ -112,22 +121,26 @@ class Chunked(Download, abc.ABC):
                     _check_size(offset, self.total)
 
     @abc.abstractmethod
-    def arguments_for(self, offset: int, size: int) -> JsonObject: ...
+    def arguments_for(self, offset: int, size: int) -> JsonObject:
+        """Return the arguments of the call that fetches `size` bytes from `offset`."""
 
     @abc.abstractmethod
     async def checked_chunk(self, offset: int, size: int, payload: JsonObject) -> tuple[Decoded, bool]:
-        """Return the bytes in the answer to a call for that range, and whether they end the file."""
+        """Validate the answer to a call for this range. Return its bytes, and whether they end the file."""
 
     @abc.abstractmethod
     def finished(self, saved: Saved, payload: JsonObject) -> JsonObject:
-        """Return one copy of the first payload as it would be for a small file."""
+        """Return a copy of the first payload, rewritten as a small file's would be, with the path as its content."""
 
 
 class _DriveChunks(Chunked):
+    """Google Drive's protocol: the result holds no bytes, and a second tool returns byte ranges."""
+
     file_id: Json
 
     @classmethod
     def of(cls, call: ToolCall, payload: JsonObject) -> Chunked | None:
+        """Return a download if the payload asks for a chunked one, and otherwise None."""
         if payload.get(_NEEDS_CHUNKS) is not True:
             return None
         beside, (name, at, version) = NearbyKeys(payload), call.name.partition("@")
@@ -147,7 +160,7 @@ class _DriveChunks(Chunked):
     def arguments_for(self, offset: int, size: int) -> JsonObject:
         given = self.call.arguments
         which_file = {key: given[key] for key in ("file_path_or_id", "shared_drive_id") if key in given}
-        if self.file_id:  # A path would be resolved anew for each chunk.
+        if self.file_id:  # Prefer the id, since a path would be resolved again for each chunk.
             which_file["file_path_or_id"] = self.file_id
         return which_file | {"start_byte": offset, "chunk_size": size}
 
@@ -156,7 +169,7 @@ class _DriveChunks(Chunked):
         if whole_number(payload.get("chunk_start_byte")) != offset:
             sent = payload.get("chunk_start_byte", payload.get("error"))
             raise WorthRetrying(f"Asked for byte {offset}, it sent {excerpt(sent)}.")
-        # The stated length is computed, not measured, so only the decoded one counts.
+        # Drive computes the length that it states, and does not measure it, so only the decoded length counts.
         decoded = await _decoded(payload.get("content"))
         if decoded.size != size:
             raise WorthRetrying(f"The chunk at byte {offset} held {decoded.size} bytes, not {size}.")
@@ -167,14 +180,20 @@ class _DriveChunks(Chunked):
         return without(payload, *notice_keys) | {"content": str(saved.path)}
 
 
-class _Pages(Chunked):
+class _OneDrivePages(Chunked):
+    """OneDrive's protocol: the result is the first page, and the same tool returns the others by `offset`."""
+
     @classmethod
     def of(cls, call: ToolCall, payload: JsonObject) -> Chunked | None:
+        """Return a download if the payload is the first page of a file, and otherwise None.
+
+        A call that gives an `offset` or a small `max_bytes` asks for only a part, so it is not continued.
+        """
         most = whole_number(call.arguments.get("max_bytes"))
-        is_peek = most is not None and most < CHUNK_BYTES and most != _DEFAULT_PAGE_BYTES
-        if payload.get("is_final") is not False or is_peek or call.arguments.get("offset"):
+        wants_only_a_part = most is not None and most < CHUNK_BYTES and most != _DEFAULT_PAGE_BYTES
+        if payload.get("is_final") is not False or wants_only_a_part or call.arguments.get("offset"):
             return None
-        # A tool that calls it something else would ignore `offset`, and send the start again.
+        # A tool whose parameter has another name would ignore `offset`, and send the first page again.
         if "offset" not in (object_at(call.tool, "inputSchema", "properties") or ["offset"]):
             return None
         # The names of OneDrive's fields are not documented, so the likeliest key is taken.
@@ -192,7 +211,7 @@ class _Pages(Chunked):
             mark="is_final",
             tool=call.name,
             chunk_mark="is_final",
-            total=total if (total or 0) > first.size else None,  # Otherwise that is the page's own size.
+            total=total if (total or 0) > first.size else None,  # A size that is no larger is the page's own.
             first=first,
             content_key=key,
         )
@@ -216,7 +235,7 @@ class _Pages(Chunked):
     def finished(self, saved: Saved, payload: JsonObject) -> JsonObject:
         whole = without(payload, "next_offset")
         for key, value in whole.items():
-            # A field that counted the first page's bytes now counts the file's.
+            # A field that counted the first page's bytes has to count the whole file's.
             if type(value) is int and value == payload.get("next_offset"):
                 whole[key] = saved.size
         return whole | {self.content_key: str(saved.path), "is_final": True}
@@ -230,26 +249,33 @@ async def _decoded(text: Json) -> Decoded:
 
 
 def _check_size(stated: int | None, expected: int | None) -> None:
+    """Raise `FileError` if both sizes are known and differ, since the file has then changed during the download."""
     if stated is not None and expected is not None and stated != expected:
         raise FileError(f"The file changed size during the download, from {expected} to {stated} bytes. Try again.")
 
 
 class WorthRetrying(FileError):
+    """A chunk failed in a way that a retry may fix."""
+
     is_transient = True
 
 
 class _ChunkReader:
-    """Calls the tool that hands out one file's chunks, the same way as the first call went."""
+    """Calls the tool that returns one file's chunks, with retries, through any dispatcher that the first call used."""
 
     def __init__(self, follow_up: FollowUp, download: Chunked) -> None:
         self._follow_up = follow_up
         self._download = download
         self._tool = download.tool
-        # Halved after each 429.
+        # Limits the calls in flight. The limit is halved after each 429.
         self._slots = trio.CapacityLimiter(IN_FLIGHT)
 
     async def read(self, arguments: JsonObject, check: Callable[[JsonObject], Awaitable[T]], files: OpenFiles) -> T:
-        """Returns what `check` makes of the tool's payload."""
+        """Call the tool for one chunk, and return `check(payload)`.
+
+        A transient failure, including one that `check` raises, is retried with backoff, for `MAX_TRIES` tries in all.
+        A 429 does not count as a try, but the waits for 429s may total only `MAX_THROTTLED_SECONDS`.
+        """
         backoff = Backoff(first=0.25)
         failures = 0
         throttled_seconds = 0.0
@@ -273,6 +299,7 @@ class _ChunkReader:
             await trio.sleep(delay)
 
     async def _call(self, arguments: JsonObject, files: OpenFiles) -> JsonObject:
+        """Call the tool once, with a timeout, and return its payload."""
         try:
             with trio.fail_after(CALL_SECONDS):
                 params = self._download.call.params_for(self._tool, arguments)
@@ -288,7 +315,7 @@ class _ChunkReader:
         return self._payload_of(result)
 
     def _payload_of(self, result: JsonObject) -> JsonObject:
-        """Return the object that has the chunk, or else the outermost, which may say what went wrong."""
+        """Return the object that holds the chunk, or else the outermost object, which may say what went wrong."""
         outermost: JsonObject = {}
         for output in outputs_of([self._download.call], result, structured_first=True):
             for _, payload in output.objects():
@@ -298,6 +325,7 @@ class _ChunkReader:
         return outermost
 
     def _from_rpc_error(self, error: RpcError) -> BridgeError:
+        """Convert a JSON-RPC error to one whose class tells `read` whether to wait, retry or give up."""
         said = f"The gateway said: {excerpt(error).rstrip('.')}."
         if error.status == 429:
             return Throttled(said, retry_after=0)
@@ -307,6 +335,7 @@ class _ChunkReader:
         return FileError(message)
 
     def _from_tool_error(self, result: JsonObject) -> BridgeError:
+        """Convert an `isError` result to an error whose class tells `read` whether to wait, retry or give up."""
         texts = (str(as_object(block).get("text")) for block in as_list(result.get("content")))
         said = f"{self._tool} said: {excerpt(' '.join(texts), 600).rstrip('.')}."
         # Arcade passes on how the service behind the tool answered.

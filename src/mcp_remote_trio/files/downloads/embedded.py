@@ -1,10 +1,10 @@
 """Finds the files whose bytes are in a result, as base64. It may read the spool, so for a large result it blocks.
 
-Any four letters are valid base64, so `_reason_to_save` weighs each string that decodes:
+Any four letters are valid base64, so a string that decodes need not be a file. `_reason_to_save` decides:
 
-1. A rule, a `data:` prefix or the protocol may declare it a file.
-2. Otherwise its bytes decide: 1 KiB of base64 that starts with a file's signature is one, under any key.
-3. Anything else needs to be declared by what stands beside it, and nothing there may disagree.
+1. A string is a file if a rule, a `data:` prefix or the protocol declares it one.
+2. Otherwise its bytes decide: 1 KiB of base64 that starts with a file's signature is a file, under any key.
+3. Any other string is a file only if the keys or prose beside it say so, and nothing there disagrees.
 """
 
 import base64
@@ -27,13 +27,13 @@ from .fields import MIN_RUN_CHARACTERS, Field, is_content_key, subject_of, whole
 from .names import FileInfo, info_from_prose, info_from_uri
 from .words import WORDS, has_any, shows_source, wants_base64
 
-# Less base64 costs the model little, and is often an icon that is more use where it stands.
+# Base64 shorter than this costs the model little, and is often an icon that is more useful where it is.
 MIN_FILE_CHARACTERS = 1024
-# Clients show smaller images and audio themselves. Claude Desktop refuses a result of over 1 MB.
+# Clients show images and audio up to this size themselves. Claude Desktop refuses a result of over 1 MB.
 NATIVE_MEDIA_CHARACTERS = 1_000_000
-# No model is meant to read or pass on more base64 than this.
+# No model is meant to read or pass on more base64 than this, even from an encoder or as a compressed cursor.
 _MAX_WANTED_CHARACTERS = 16 * 1024
-# Below these, a word or an id may decode to printable text, or to anything at all.
+# Below these sizes, a word or an id may happen to decode to printable text, or to plausible binary data.
 _MIN_TEXT_BYTES = 12
 _MIN_BINARY_BYTES = 48
 # Base64 soon uses most of its alphabet. Lists of ids, hex and DNA, which also decode, do not.
@@ -45,9 +45,10 @@ _DATA_URI = regex(
     re.ASCII,
 )
 _NAME_PARAMETER = regex(r"; ?(?:file)?name=([^;]+)")
-# The base64 goes on with an escape. Go's HTML templates write "+" as "&#43;".
+# An escape after a run, which shows that the base64 continues. Go's HTML templates write "+" as "&#43;".
 _NOT_AN_END = regex(r"[%\\]|&(#(43|47|10|13)|#x(2b|2f|0?a|0?d)|plus|sol);", re.I)
-# No longer than the placeholder of a run that is on disk. A run after a dot or a backslash is part of something.
+# The start of a run in prose. Its 40 characters must be no more than the placeholder of a run that is on disk. A run
+# after a dot or a backslash is part of something else.
 _RUN_START = regex(rf"(?<![A-Za-z0-9+/_.%\\-]){ALPHABET}{{40}}")
 # How far before a run in prose to look for the word "base64", and for a file's name.
 _HEADING_CHARACTERS = 200
@@ -56,13 +57,14 @@ _NAME_CHARACTERS = 1000
 
 @attrs.frozen(kw_only=True)
 class _Surroundings:
-    """What a result says of a string that decodes."""
+    """What the keys or prose around a base64 string say about it."""
 
     info: FileInfo = FileInfo()
-    # What declares it a file beyond doubt, if anything.
+    # What declares the string a file beyond doubt, if anything: "a rule" or "the protocol".
     declared_by: str | None = None
-    # Its key or the prose before it says "base64". An `encoding` beside it may be left over from before a decoding.
+    # True if the string's key, or the prose before it, says "base64".
     says_base64: bool = False
+    # True if an `encoding` key says base64. That is weaker: it may be left over from before the server decoded it.
     has_encoding: bool = False
     key: str = ""
     sizes: tuple[int, ...] = ()
@@ -70,12 +72,14 @@ class _Surroundings:
 
 
 @attrs.frozen
-class _Found:
+class _Candidate:
+    """One string that decodes as base64, and the verdict on it."""
+
     call: ToolCall
     decoded: Decoded
     info: FileInfo
     spot: InField | InBlock
-    # None if it is no file, unless it repeats one.
+    # Why the string is a file. If this is None, the string is replaced only if it duplicates a file.
     reason: str | None
     part: str | None = None
 
@@ -83,7 +87,11 @@ class _Found:
 def find_embedded(
     fields: list[Field], blocks: list[JsonObject], call: ToolCall, shown_characters: int
 ) -> list[Embedded]:
-    """Return the distinct files. A picture or sound of up to `shown_characters` is left for the client to show."""
+    """Return the distinct files in the fields and content blocks.
+
+    A picture of up to `shown_characters` of base64 is returned too, but marked to stay in the result. A small sound
+    is left for the client to play, unless `shown_characters` is 0.
+    """
     decodings = _Decodings()
     found = [
         item
@@ -92,11 +100,11 @@ def find_embedded(
     ]
     for field in fields:
         found += _in_field(field, decodings)
-    return _distinct(found)
+    return _merge_copies(found)
 
 
 class _Decodings(dict[Text, Decoded | None]):
-    """Decodes each string once, though both copies of a result hold it."""
+    """A cache that decodes each string once, though both copies of a result hold it."""
 
     def __missing__(self, text: Text) -> Decoded | None:
         self[text] = decode_base64(text)
@@ -115,7 +123,7 @@ def _reason_to_save(decoded: Decoded, around: _Surroundings, tool: str) -> str |
     has_signature = media.has_signature(decoded.head)
     # Cursors are often compressed, and a small picture is mostly an icon or a placeholder.
     if has_signature and (length >= _MAX_WANTED_CHARACTERS or not media.is_bare_compression(decoded.head)):
-        is_document = decoded.head.startswith((b"%PDF-", b"PK")) and _ends_well(decoded)
+        is_document = decoded.head.startswith((b"%PDF-", b"PK")) and _has_proper_ending(decoded)
         if length >= MIN_FILE_CHARACTERS or is_document or is_content_key(around.key):
             return "it starts with a file's signature"
     if has_any("opaque", key_words) and not has_signature:
@@ -130,11 +138,13 @@ def _reason_to_save(decoded: Decoded, around: _Surroundings, tool: str) -> str |
     if not decoded.size or _has_contrary_evidence(decoded, around, stated_type, is_text):
         return None
     looks_encoded = decoded.size >= _MIN_BINARY_BYTES and _is_varied(decoded)
-    is_padded = isinstance(decoded.text, str) and decoded.text.rstrip().endswith("=")  # No word ends so.
+    # Ordinary words never end in "=", so a padded string is probably base64.
+    is_padded = isinstance(decoded.text, str) and decoded.text.rstrip().endswith("=")
     if is_declared and (around.has_encoding or around.info.name) and (is_text or is_padded):
         return "it is said to be base64"
     if is_declared and (looks_encoded or decoded.size >= (_MIN_BINARY_BYTES if is_text else MIN_FILE_CHARACTERS)):
-        is_short_in_prose = not around.key and length < MIN_FILE_CHARACTERS  # That may be a key or a digest.
+        # Short base64 in prose may be a key or a digest.
+        is_short_in_prose = not around.key and length < MIN_FILE_CHARACTERS
         return None if is_short_in_prose else "it is said to be base64"
     if media.is_text_type(stated_type):
         is_enough = decoded.size >= _MIN_TEXT_BYTES and (is_text or looks_encoded)
@@ -162,21 +172,26 @@ def _has_contrary_evidence(decoded: Decoded, around: _Surroundings, stated_type:
 
 
 def _is_varied(decoded: Decoded) -> bool:
+    """Return True if the start of the base64 uses enough distinct characters to be real encoded data."""
     return len(set(base64.b64encode(decoded.head))) >= _MIN_DISTINCT_CHARACTERS
 
 
-def _ends_well(decoded: Decoded) -> bool | None:
+def _has_proper_ending(decoded: Decoded) -> bool | None:
+    """Return whether the file has its format's ending, or None if the format has no ending to check."""
     return media.ends_as_its_format_does(decoded.head, decoded.tail, decoded.size)
 
 
 def _in_block(
     index: int, block: JsonObject, call: ToolCall, shown_characters: int, decodings: _Decodings
-) -> Iterator[_Found]:
-    """Also find a file in a block of a type that the protocol lacks, for which a client would reject the result."""
+) -> Iterator[_Candidate]:
+    """Yield the base64 in a content block other than text, if the block has any.
+
+    Blocks of a type that the protocol lacks are searched too, since a client would reject the result if they stayed.
+    """
     kind = block.get("type")
     holder = as_object(block.get("resource")) if kind == "resource" else block
     uri, media_type = as_text(holder.get("uri")), as_text(holder.get("mimeType")) or None
-    if kind == "text" or uri.startswith("ui://"):  # That is an MCP App, which the client renders.
+    if kind == "text" or uri.startswith("ui://"):  # A `ui://` resource is an MCP App, which the client renders.
         return
     text = holder.get("data") or holder.get("blob") or (None if holder.get("text") else holder.get("blob"))
     declared_by = "the protocol" if text is not None else None
@@ -196,17 +211,18 @@ def _in_block(
     is_picture = shown_characters > 0 and declared_by is not None and (kind == "image" or is_viewable)
     spot = InBlock(index, None if uri.startswith("data:") else uri or None, is_picture, stays, decoded.text != text)
     around = _Surroundings(info=info, declared_by=declared_by, key="blob")
-    yield _Found(call, decoded, info, spot, _reason_to_save(decoded, around, call.name))
+    yield _Candidate(call, decoded, info, spot, _reason_to_save(decoded, around, call.name))
 
 
 def without_data_prefix(text: Text) -> Text:
-    """Some servers put a whole `data:` URI where only its base64 belongs."""
+    """Strip a leading `data:...;base64,`. Some servers put a whole `data:` URI where only its base64 belongs."""
     placeholders = SpanPlaceholders()
     head = _DATA_URI.match(start_of(text))
     return placeholders.unmask(placeholders.mask(text)[head.end() :]) if head else text
 
 
-def _in_field(field: Field, decodings: _Decodings) -> Iterator[_Found]:
+def _in_field(field: Field, decodings: _Decodings) -> Iterator[_Candidate]:
+    """Yield the base64 in one string: the whole value, or else its `data:` URIs, or else its runs in prose."""
     head = _DATA_URI.match(field.masked)
     start = head.end() if head else 0
     decoded = decodings[field.text(start)] if ALL_BASE64.fullmatch(field.masked, start) else None
@@ -218,7 +234,8 @@ def _in_field(field: Field, decodings: _Decodings) -> Iterator[_Found]:
         yield from _runs_in_prose(field, decodings)
 
 
-def _whole_value(field: Field, decoded: Decoded, head: re.Match[str] | None) -> _Found:
+def _whole_value(field: Field, decoded: Decoded, head: re.Match[str] | None) -> _Candidate:
+    """Judge a string that is all base64. `head` is the match of its `data:` prefix, if it has one."""
     beside, key = field.siblings, field.key
     info, encoding = beside.info(key), beside.encoding_of(key)
     sizes = tuple(beside.numbers("total_keys", "size_keys", "length_keys"))
@@ -243,30 +260,32 @@ def _whole_value(field: Field, decoded: Decoded, head: re.Match[str] | None) -> 
         )
         reason = _reason_to_save(decoded, around, field.call.name)
     spelling = attrs.evolve(decoded.spelling, prefix=head[0] if head else "")
-    return _Found(field.call, decoded, info, InField(field, 0, len(field.masked), spelling), reason, part)
+    return _Candidate(field.call, decoded, info, InField(field, 0, len(field.masked), spelling), reason, part)
 
 
 def _part_of(field: Field, decoded: Decoded) -> str | None:
     """Return which part of a file a field holds, such as "from-4096". Return None if it holds all of it."""
-    beside, subject, ends_well = field.siblings, subject_of(field.key), _ends_well(decoded)
-    # Signs of a part beside a whole picture are about something else, such as the text beside a screenshot.
-    # A document that ends well may still be only some pages of another.
-    if ends_well and not decoded.head.startswith((b"%PDF-", b"PK")) and decoded.head[8:12] != b"WAVE":
+    beside, subject, has_ending = field.siblings, subject_of(field.key), _has_proper_ending(decoded)
+    # Signs of truncation beside a complete picture are about something else, such as the text beside a screenshot.
+    # But a PDF, zip or WAV with a proper ending may still be only a part of another, such as some of its pages.
+    if has_ending and not decoded.head.startswith((b"%PDF-", b"PK")) and decoded.head[8:12] != b"WAVE":
         return None
     more = [*beside.flags("cut_keys"), *(not is_end for is_end in beside.flags("end_keys"))]
     more += [flag for key in ("hasmore", f"{subject}truncated") if isinstance(flag := beside.values.get(key), bool)]
     if not more and has_any("next_keys", beside.values):
         more = [any(offset not in (0, beside.total_size) for offset in beside.numbers("next_keys"))]
-    # A flag further up may be about a list of files, so it counts only where the file's own ending is missing.
-    for parent in field.parents[:-1] if not ends_well and (ends_well is False or ANY not in field.path) else ():
+    # A flag in an outer object may be about a list of files. So it counts only if the file's ending is missing, or if
+    # the format has no ending and the file is in no list.
+    for parent in field.parents[:-1] if not has_ending and (has_ending is False or ANY not in field.path) else ():
         more += [flag for flag in parent.flags("cut_keys") if flag]
 
-    # A plain size may be that of what the file was made from, unless a range or a missing ending agrees with it.
-    is_size_of_the_whole = ends_well is False or beside.numbers("offset_keys", "returned_keys")
+    # A plain `size` may be that of the original that the file was made from. It counts as the whole file's size only
+    # if a byte range or a missing ending agrees.
+    is_size_of_the_whole = has_ending is False or beside.numbers("offset_keys", "returned_keys")
     totals = beside.numbers("total_keys", "size_keys") if is_size_of_the_whole else beside.numbers("total_keys")
-    is_rendering = subject in WORDS["rendering"] and ends_well is not False
+    is_rendering = subject in WORDS["rendering"] and has_ending is not False
     is_short = not is_rendering and any(decoded.size < total != length_of(decoded.text) for total in totals)
-    # Without any of these, an offset may be where a whole file lay inside another.
+    # Without one of these signs of paging, an offset may only say where a whole file lay inside another.
     is_paged = bool(more) or is_short or bool(beside.numbers("total_keys"))
 
     index = next(iter(beside.numbers("index_keys")), None)
@@ -277,7 +296,7 @@ def _part_of(field: Field, decoded: Decoded) -> str | None:
 
 
 def _is_source(field: Field) -> bool:
-    """Return True for a file's own text or a diff. It is left whole, since the model may edit it by exact match."""
+    """Return True if the field is a file's own text or a diff. The model may edit that by exact match, so it stays."""
     is_a_files_content = is_content_key(field.key) and "." in (field.siblings.info(field.key).name or "")
     return shows_source(field.call.name) or field.key in WORDS["source"] or is_a_files_content
 
@@ -287,7 +306,8 @@ def _info_of_data_uri(head: re.Match[str], name_beside: str | None) -> FileInfo:
     return FileInfo(unquote(named[1]) if named else name_beside, head["type"])
 
 
-def _data_uris_in_text(field: Field, decodings: _Decodings) -> Iterator[_Found]:
+def _data_uris_in_text(field: Field, decodings: _Decodings) -> Iterator[_Candidate]:
+    """Yield the `data:` URIs inside a text, such as a Markdown page's pictures. Skip short and truncated ones."""
     position = 0
     while head := _DATA_URI.search(field.masked, position):
         run = run_at(field.masked, head.end())
@@ -295,16 +315,16 @@ def _data_uris_in_text(field: Field, decodings: _Decodings) -> Iterator[_Found]:
         if run.is_broken_up or _NOT_AN_END.match(field.masked, position) or length_of(text) < MIN_FILE_CHARACTERS:
             continue
         decoded = decodings[text]
-        if decoded is not None and (not run.may_be_cut or _ends_well(decoded)):
+        if decoded is not None and (not run.may_be_cut or _has_proper_ending(decoded)):
             spot = InField(field, head.start(), position, attrs.evolve(decoded.spelling, prefix=head[0]))
-            yield _Found(field.call, decoded, _info_of_data_uri(head, None), spot, "its data: prefix declares it")
+            yield _Candidate(field.call, decoded, _info_of_data_uri(head, None), spot, "its data: prefix declares it")
 
 
-def _runs_in_prose(field: Field, decodings: _Decodings) -> Iterator[_Found]:
+def _runs_in_prose(field: Field, decodings: _Decodings) -> Iterator[_Candidate]:
     """Find base64 among words, as in "Contents of a.pdf (base64): JVBER..."."""
     prose, is_source = field.masked, _is_source(field)
     end_of_text = len(prose.rstrip().removesuffix("```").rstrip())
-    # JSON that could not be parsed has been cut or garbled, and so may any string in it.
+    # JSON that could not be parsed is truncated or garbled, and so may be any string in it. Skip it all.
     position = len(prose) if prose.startswith(('{"', '[{"')) else 0
     while opening := _RUN_START.search(prose, position):
         start = opening.start()
@@ -314,29 +334,29 @@ def _runs_in_prose(field: Field, decodings: _Decodings) -> Iterator[_Found]:
         says_base64, text = "base64" in heading, field.text(start, run.end)
         if run.is_broken_up or "-----begin" in heading or _NOT_AN_END.match(prose, position):
             continue
-        # In a file's own text, only what a heading introduces and nothing follows can be the tool's doing.
+        # In a file's own text, base64 is the tool's doing only if a heading introduces it and nothing follows it.
         if is_source and not (says_base64 and position >= end_of_text):
             continue
         decoded = decodings[text] if says_base64 or length_of(text) >= MIN_RUN_CHARACTERS else None
-        if decoded is None or ((run.may_be_cut or speaks_of_a_cut(heading)) and not _ends_well(decoded)):
+        if decoded is None or ((run.may_be_cut or speaks_of_a_cut(heading)) and not _has_proper_ending(decoded)):
             continue
         info = info_from_prose(before)
         around = _Surroundings(info=info if says_base64 else FileInfo(), says_base64=says_base64)
         spot = InField(field, start, position, decoded.spelling)
-        yield _Found(field.call, decoded, info, spot, _reason_to_save(decoded, around, field.call.name))
+        yield _Candidate(field.call, decoded, info, spot, _reason_to_save(decoded, around, field.call.name))
 
 
-def _distinct(found: list[_Found]) -> list[Embedded]:
-    """Join the copies of each file. Two are one if their bytes match and their names do not differ."""
+def _merge_copies(found: list[_Candidate]) -> list[Embedded]:
+    """Merge the copies of each file. Two copies are one file if their bytes match and their names do not conflict."""
     files: list[Embedded] = []
     by_content: dict[object, list[Embedded]] = {}
     texts_by_start: dict[tuple[int, bytes], set[Text]] = {}
     for item in found:
         texts_by_start.setdefault((item.decoded.size, item.decoded.head), set()).add(item.decoded.text)
-    # The sure ones first, since a doubtful string is a file after all if it repeats one.
+    # Take the certain files first, since a doubtful string is a file after all if it duplicates one of them.
     for item in sorted(found, key=lambda item: item.reason is None) if any(item.reason for item in found) else ():
         start = item.decoded.size, item.decoded.head
-        # A file is read through for its digest only if another starts as it does.
+        # Hashing reads the whole file, so it is done only if a different string has the same size and head.
         alike = by_content.setdefault(item.decoded.sha256 if len(texts_by_start[start]) > 1 else start, [])
         file = next((file for file in alike if _may_share_a_name(file.info, item.info)), None)
         if file is not None:
@@ -362,9 +382,11 @@ def _may_share_a_name(first: FileInfo, second: FileInfo) -> bool:
 
 
 def _is_named(info: FileInfo) -> bool:
+    """Return True if the file has a real name. A borrowed name counts only if it has a dot."""
     return info.name is not None and (not info.is_name_borrowed or "." in info.name)
 
 
 def _better_of(first: FileInfo, second: FileInfo) -> FileInfo:
+    """Merge the descriptions of two copies of a file, preferring the one with a real name."""
     best = second if _is_named(second) and not _is_named(first) else first
     return attrs.evolve(best, media_type=best.media_type or first.media_type or second.media_type)

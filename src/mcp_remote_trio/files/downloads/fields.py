@@ -1,7 +1,11 @@
-"""Lays a tool's result out for the rules: each call's output, the strings in it, and the keys beside those.
+"""Breaks a tool's result into the pieces that `embedded`, `links` and `chunks` examine.
 
-A result usually holds its payload twice, as JSON in a text block and as `structuredContent`. Each copy gives
-an `Output`. Behind a dispatcher, the output may be wrapped in an envelope, and a batch has one for each call.
+An `Output` is what one call returned, a `Field` is one string in an output, and `NearbyKeys` reads the keys beside
+that string, such as `name` and `size`.
+
+A result usually holds its payload twice: as JSON in a text block, and as `structuredContent`. Each copy gives an
+`Output`. A dispatcher (a tool that runs other tools by name) may wrap the output in an envelope, and a batch has one
+output for each call.
 """
 
 import functools
@@ -21,7 +25,7 @@ from .base64_runs import with_prose_in_memory
 from .names import FileInfo
 from .words import WORDS, has_any, shows_source
 
-# Shorter base64 is a file only under a key for content, since ids and digests are base64 too.
+# Base64 shorter than this counts as a file only under a key for content, since ids and digests are base64 too.
 MIN_RUN_CHARACTERS = 256
 
 # The keys under which a dispatcher may put an inner tool's text.
@@ -39,14 +43,17 @@ class Output:
     """One copy of what one call returned."""
 
     call: ToolCall
-    # Its place in the result.
+    # The keys and indexes that lead to `value` from the top of the result.
     place: Place
     value: Json
-    # The ids of the values inside it that are outputs of their own.
+    # The `id()` of each nested value that is an `Output` of its own, and so gives this output no fields.
     inner_outputs: frozenset[int] = frozenset()
 
     def objects(self) -> Iterator[tuple[Place, JsonObject]]:
-        """Yield each object that may be the tool's own payload, outermost first. A dispatcher may have wrapped it."""
+        """Yield each object that may be the tool's own payload, with its place, outermost first.
+
+        Nested objects are yielded only behind a dispatcher, which may have wrapped the payload.
+        """
         waiting = [(self.place, self.value)]
         for place, value in waiting:
             if isinstance(value, dict):
@@ -57,13 +64,13 @@ class Output:
 
 @attrs.define(eq=False)
 class Field:
-    """One string of an output."""
+    """One string in an output, with its place and its surroundings."""
 
     call: ToolCall
     place: Place
-    # From the top of its output, with ANY for each list item.
+    # The keys that lead to the string from the top of its output, with ANY for each list item.
     path: JsonPath
-    # The objects around it, outermost first.
+    # The objects that enclose the string, outermost first.
     parents: tuple["NearbyKeys", ...]
     # The string, with a short placeholder for each part that is on disk.
     masked: str
@@ -71,7 +78,7 @@ class Field:
 
     @property
     def key(self) -> str:
-        """The nearest key. Empty if there is none."""
+        """The nearest key above the string, or "" if there is none."""
         return next((step for step in reversed(self.path) if step != ANY), "")
 
     @property
@@ -80,21 +87,22 @@ class Field:
 
     @property
     def is_message(self) -> bool:
-        """Whether it is all that the tool returned."""
+        """True if the string is all that the tool returned, apart from a dispatcher's envelope."""
         return not self.path or (self.call.via is not None and len(self.path) == 1 and self.key in _ENVELOPE_KEYS)
 
     @property
     def siblings(self) -> "NearbyKeys":
-        """The object that it is a value of. A list's items have no siblings."""
+        """The keys of the object that holds the string. Empty for an item of a list."""
         return self.parents[-1] if self.parents and not self.is_in_list else _NO_SIBLINGS
 
     def is_at(self, patterns: tuple[JsonPath, ...]) -> bool:
-        """Return True if a rule's pattern names it, with or without a dispatcher's envelope in front."""
+        """Return True if one of a rule's patterns matches this field, with or without a dispatcher's envelope."""
         before_lists = (*self.path, ANY).index(ANY)
         starts = range(before_lists + 1) if self.call.via else (0,)
         return any(is_at(self.path[start:], patterns) for start in starts)
 
     def text(self, start: int = 0, end: int | None = None) -> Text:
+        """Return the real text of `masked[start:end]`, with the parts on disk in place of their placeholders."""
         return self.placeholders.unmask(self.masked[start:end])
 
 
@@ -118,6 +126,7 @@ def outputs_of(calls: list[ToolCall], result: JsonObject, *, structured_first: b
 
 
 def _outputs_at(place: Place, value: Json, call: ToolCall, batch: list[ToolCall]) -> Iterator[Output]:
+    """Yield the output at `place`, parsing it if it is JSON text, and then those in its envelope or batch."""
     if step := inner_json(value):
         place, value = (*place, step), step.value
     inner: list[tuple[Place, Json, ToolCall]] = []
@@ -131,7 +140,7 @@ def _outputs_at(place: Place, value: Json, call: ToolCall, batch: list[ToolCall]
 
 
 def _batch_results(value: Json, place: Place, count: int) -> tuple[Place, list[Json]] | None:
-    """Return the list that has a result for each of a batch's `count` calls, in their order, and its place."""
+    """Find the list that has a result for each of a batch's `count` calls, in order. Return its place and the list."""
     if isinstance(value, list):
         return (place, value) if count and len(value) == count else None
     for key, item in as_object(value).items() if count else ():
@@ -142,7 +151,11 @@ def _batch_results(value: Json, place: Place, count: int) -> tuple[Place, list[J
 
 
 def _is_a_json_files_own_text(output: Output, structured: Json) -> bool:
-    """Return True if the call asked for a JSON file, and this text is neither a record about it nor a copy of one."""
+    """Return True if the output is the text of a JSON file that the call asked for, such as `a.ipynb`.
+
+    Such text is left whole. An output that is a record about the file, or a copy of the structured content, is not
+    the file's own text.
+    """
     if not isinstance(output.place[-1], InnerJson) or not shows_source(output.call.name):
         return False
     matches = (_JSON_FILE.search(as_text(value)[-_LONGEST_NAME:]) for value in output.call.arguments.values())
@@ -185,10 +198,13 @@ def _field(value: Text, output: Output, place: Place, path: JsonPath, parents: t
 
 
 def _may_matter(key: str, value: Text, has_neighbours: bool) -> bool:
-    """A quick test that spares the rules the short strings that most results are made of."""
+    """Return False if the string can be neither a file nor a link.
+
+    This quick test spares the slower rules the short strings that most results are made of.
+    """
     if not isinstance(value, str) or len(value) >= MIN_RUN_CHARACTERS or value.startswith(("http", "data:", "/")):
         return True
-    # A mere word is a file only if its key or a neighbour says so.
+    # A short word is a file only if its key or a neighbouring key says so.
     may_be_declared = has_neighbours or len(value) >= _LONGEST_WORD or "64" in key
     return (is_content_key(key) and " " not in value and may_be_declared) or (key in _ENVELOPE_KEYS and "://" in value)
 
@@ -201,15 +217,21 @@ def is_content_key(key: str) -> bool:
 
 
 class NearbyKeys:
-    """What the keys of one object say about a file in it."""
+    """Reads what the keys of one object say about a file in it: its name, type, size, encoding and offset.
+
+    A `list_name` parameter names a list of keys in `words.toml`, such as "size_keys".
+    """
 
     def __init__(self, holder: JsonObject) -> None:
         self.holder = holder
 
     @functools.cached_property
     def values(self) -> JsonObject:
-        """Its members, by the spelling that `normalized_key` gives. A member
-        such as `info` may describe the file for it."""
+        """The object's members, by normalized key, so that `file_name` and `fileName` are both `filename`.
+
+        If the object has no name, type or size of its own, a member such as `info` may describe the file. The keys of
+        the first member that has a media type are then included.
+        """
         own = {normalized_key(key): value for key, value in self.holder.items()}
         if not any(has_any(keys, own) for keys in ("name_keys", "type_keys", "size_keys")):
             for member in own.values():
@@ -219,7 +241,11 @@ class NearbyKeys:
         return own
 
     def info(self, key: str = "") -> FileInfo:
-        """`pdf_name` goes with `pdf_base64`. A plain `name` may be that of the document that it was made from."""
+        """Return the name and media type of the file under `key`.
+
+        A key about the same subject wins: `pdf_name` goes with `pdf_base64`. A plain `name` may be that of the
+        document that the file was made from, so `report.docx` beside `pdf_base64` gives `report.pdf`.
+        """
         subject = subject_of(key)
         name, media_type = self.text("name_keys"), self.text("type_keys")
         if subject in WORDS["rendering"] and not (name or "").lower().endswith(f".{subject}"):
@@ -229,12 +255,16 @@ class NearbyKeys:
         return FileInfo(self.text("name_keys", subject) or name, self.text("type_keys", subject) or media_type)
 
     def encoding_of(self, key: str) -> str:
-        """Return the stated encoding. It is about one value only: the longest that could be the content."""
+        """Return the encoding that the object states for the value under `key`, or "".
+
+        A stated encoding applies to one value only: the one under `content_key`.
+        """
         stated = "base64" if self.values.get("isbase64") is True else (self.text("encoding_keys") or "").lower()
         return stated if stated and key == self.content_key else ""
 
     @functools.cached_property
     def content_key(self) -> str | None:
+        """The key of the string that is likeliest to be the content: the longest, preferring keys like `content`."""
         lengths = {key: length_of(value) for key, value in self.holder.items() if isinstance(value, Text)}
         candidates = [key for key, length in lengths.items() if length >= MIN_RUN_CHARACTERS or is_content_key(key)]
         return max(candidates, key=lambda key: (is_content_key(key), lengths[key]), default=None)
@@ -248,12 +278,15 @@ class NearbyKeys:
         return next(iter(self.numbers("offset_keys")), None)
 
     def flags(self, list_name: str) -> list[bool]:
+        """Return the booleans under the listed keys."""
         return [self.values[key] for key in WORDS[list_name] if isinstance(self.values.get(key), bool)]
 
     def text(self, list_name: str, prefix: str = "") -> str | None:
+        """Return the first non-empty string under one of the listed keys, each with `prefix` in front."""
         return next(filter(None, (as_text(self.values.get(prefix + key)) for key in WORDS[list_name])), None)
 
     def numbers(self, *list_names: str) -> list[int]:
+        """Return the whole numbers under the listed keys, in the order of the lists."""
         found = (whole_number(self.values.get(key)) for name in list_names for key in WORDS[name])
         return [number for number in found if number is not None]
 
@@ -267,7 +300,7 @@ def subject_of(key: str) -> str:
 
 
 def whole_number(value: Json) -> int | None:
-    """Google's APIs send sizes as strings."""
+    """Return the value as a non-negative integer, or None. Digits count too: Google's APIs send sizes as strings."""
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
         return int(value)
     return value if type(value) is int and value >= 0 else None

@@ -1,6 +1,9 @@
-"""The download folder. A file appears there only when complete, and replaces no other unasked.
+"""The download folder, and the outcomes of saving a file in it: `Saved`, `NotSaved` and `Unfinished`.
 
-Everything here blocks: use a thread.
+A file appears in the folder only when it is complete, and never overwrites another: a second `report.pdf` becomes
+`report-2.pdf`, unless it has the same bytes as the first.
+
+Everything here but `DownloadFolder.settle` blocks: use a thread.
 """
 
 import bisect
@@ -30,17 +33,22 @@ MAX_COPIES = 2000
 
 @attrs.define(eq=False)
 class Saved:
+    """A file that is in the download folder, with what `render` needs to describe it."""
+
     path: Path
     size: int
     media_type: str
     head: bytes
     # Set for a file that was taken out of a document.
     sha256: str | None = None
-    # Set for a text that is not in Unicode. It is a guess.
+    # The guessed encoding of a text that is not in Unicode.
     encoding: str | None = None
+    # True if the result held only part of the file.
     is_part: bool = False
+    # True if the file does not end as its format should, and so may be truncated.
     lacks_ending: bool = False
-    # For a picture that is too large to show: the blocks that show it smaller.
+    # The blocks to show in place of a picture, which may be smaller. Empty if the picture cannot be shown, and None
+    # if no preview was made.
     preview: list[JsonObject] | None = None
 
     def __str__(self) -> str:
@@ -49,15 +57,17 @@ class Saved:
 
 @attrs.frozen
 class NotSaved:
+    """A file that could not be saved, with the reason to give the model."""
+
     reason: str
-    # Set if the file is short, so that its text can be given all the same.
+    # The bytes of a short file, so that the model can be given its text all the same.
     content: bytes | None = None
     is_over_cap: bool = False
 
 
 @attrs.frozen
 class Unfinished:
-    """A download that goes on after its result has been given."""
+    """A download that goes on after the client has its result. `path` is where the file will be."""
 
     path: Path
 
@@ -66,6 +76,8 @@ SavedOrNot = Saved | NotSaved | Unfinished
 
 
 class DownloadFolder:
+    """Gives files safe, unused names in one folder, and records each in `SavedFiles`."""
+
     def __init__(self, path: Path, saved_files: SavedFiles) -> None:
         self.path = path
         self.saved_files = saved_files
@@ -78,6 +90,7 @@ class DownloadFolder:
         origins: Collection[Origin] = (),
         sha256: str | None = None,
     ) -> Saved:
+        """Write the blocks to a hidden file, and `publish` it. A failure leaves nothing behind."""
         partial = PartialFile(self.path)
         try:
             partial.write(0, blocks)
@@ -94,13 +107,18 @@ class DownloadFolder:
         sha256: str | None = None,
         promised: Path | None = None,
     ) -> Saved:
-        """Give a complete file its name. If an earlier copy has the same name and bytes, return that one."""
-        # A stand-in says which bytes it means. A whole value is only a path, which must then mean no others.
+        """Give a complete file its name, and record it. Reuse an earlier copy that has the same name and bytes.
+
+        `origins` and `sha256` are given for a file that was taken out of a document. `promised` is the path from
+        `reserve`, which is used if it is still free.
+        """
+        # A stand-in's id says which bytes it means. A file that was a whole JSON value is replaced by its bare path,
+        # so that path must never have meant other bytes.
         is_known_by_path = any(origin.key != Origin.IN_TEXT for origin in origins)
         is_name_made_up = not info.name or info.is_name_borrowed
 
         def is_ambiguous(earlier: SavedRecord | None) -> bool:
-            """Return True if that path has stood for other bytes in a document, and this file had better avoid it."""
+            """Return True if this file should avoid the record's path, which has meant other bytes in a document."""
             if earlier is None or not earlier.origins or sha256 is None:
                 return False
             return (is_known_by_path and earlier.is_replacement) or (is_name_made_up and earlier.sha256 != sha256)
@@ -112,7 +130,7 @@ class DownloadFolder:
             first_choice = self.path / name.numbered(1)
             record = None if promised else self.find_twin(first_choice, size, head)
             if record is None or is_ambiguous(record) or not self._has_same_bytes(record, partial):
-                partial.quarantine()  # First, so that it is never seen unmarked.
+                partial.quarantine()  # Mark the file before it gets its name, so that it is never seen unmarked.
                 is_kept = promised is not None and partial.claim(promised)
                 path = promised if promised and is_kept else self._claim_free_name(partial, name, is_ambiguous)
                 record = SavedRecord.of(path, path.stat(), head, name.media_type)
@@ -126,7 +144,11 @@ class DownloadFolder:
         )
 
     def reserve(self, info: FileInfo, fallback_name: str, head: bytes) -> tuple[Path, PartialFile]:
-        """Return the path that a file will have, and a hidden file that keeps every bridge from taking it."""
+        """Reserve a name for a file that is still downloading.
+
+        Return the path that the file will have, and a hidden file that keeps every bridge from taking that path until
+        it is discarded.
+        """
         name, number = choose_name(info, fallback_name, head), 0
         while True:
             number = _free_number_after(number, lambda number: _is_taken(self.path / name.numbered(number)))
@@ -139,10 +161,11 @@ class DownloadFolder:
         return CopiesFolder(self.path / COPIES_FOLDER, self.saved_files)
 
     def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
+        """Return the record of an earlier file that may have the same bytes, and so could be reused."""
         return self.saved_files.find_twin(first_choice, size, head)
 
     async def settle(self, files: list[Saved], has_failed: bool) -> None:
-        """Hear of a result's files, before their paths are written into it. A subclass may move them."""
+        """Do nothing. This hook gets a result's files before their paths are rendered, so a subclass may move them."""
 
     def _has_same_bytes(self, record: SavedRecord, partial: PartialFile) -> bool:
         try:
@@ -159,6 +182,8 @@ class DownloadFolder:
     def _claim_free_name(
         self, partial: PartialFile, name: FileName, is_ambiguous: Callable[[SavedRecord | None], bool]
     ) -> Path:
+        """Give the file an unused numbered name, and return its path. Retry if another process takes the name first."""
+
         def is_taken(number: int) -> bool:
             path = self.path / name.numbered(number)
             return _is_taken(path) or is_ambiguous(self.saved_files.find(str(path)))
@@ -170,15 +195,21 @@ class DownloadFolder:
 
 
 class CopiesFolder(DownloadFolder):
-    """Holds the copies that nobody asked to keep, such as of a picture that was shown. The oldest are deleted."""
+    """The subfolder for copies that nobody asked to keep, such as of a shown picture. The oldest are deleted."""
 
     def find_twin(self, first_choice: Path, size: int, head: bytes) -> SavedRecord | None:
-        """An earlier copy may be about to be deleted, so none is used again. This comes before every new copy."""
+        """Make room for a new copy, and return None. `publish` calls this before it names each copy.
+
+        An earlier copy is never reused, since it may be about to be deleted.
+        """
         self.delete_old_copies(room_for=size)
         return None
 
     def delete_old_copies(self, room_for: int = 0) -> None:
-        """Only a file that we saved here, and that is unchanged, is ever deleted."""
+        """Delete the copies beyond the limits on age, total size and count, leaving `room_for` bytes free.
+
+        Only a file that the bridge saved here, and that is unchanged, is ever deleted.
+        """
         oldest, total = time.time() - MAX_COPY_DAYS * 86400, room_for
         with contextlib.suppress(OSError), os.scandir(self.path) as entries:
             complete = [entry for entry in entries if not entry.name.startswith(".")]
@@ -198,11 +229,15 @@ class CopiesFolder(DownloadFolder):
 
 
 def _is_taken(path: Path) -> bool:
+    """Return True if the path exists, or a running download has reserved it."""
     return os.path.lexists(path) or os.path.lexists(reservation_of(path))
 
 
 def _free_number_after(taken: int, is_taken: Callable[[int], bool]) -> int:
-    """Search by doubling and then halving, so that 20,000 namesakes cost 30 looks."""
+    """Return a number above `taken` that is free. It is the lowest one if the taken numbers have no gaps.
+
+    The search doubles and then bisects, so that 20,000 files of one name cost 30 checks.
+    """
     free = taken + 1
     while is_taken(free):
         taken, free = free, 2 * free

@@ -1,9 +1,13 @@
 """Remembers the links that results held, so that the reader can fetch one when the model asks for it.
 
-Fetching a URL sends that URL to its host. So the model must not be able to make one up, or to put words in
-one: it may only choose among links that a result held before the model itself wrote them. Both memories are
-of a fixed size. That of the model's own links forgets nothing, so it cannot be flushed; it may only, rarely,
-refuse a link that the model never gave.
+Fetching a URL sends that URL to its host. To prevent data exfiltration, the model must not be able to make a URL up,
+or to put words into one. It may only choose among links that a result held before the model itself wrote them.
+
+Two memories of fixed size enforce that. The links from results are a queue that drops its oldest entries. The
+addresses that the model wrote are a Bloom filter, which forgets nothing, so the model cannot flush it. Its cost is a
+rare false positive, which refuses a link that the model never gave.
+
+Time is counted in turns. Each tool call that goes to the gateway is one turn.
 """
 
 import collections
@@ -22,9 +26,9 @@ from .names import url_names_a_file
 
 MAX_KEPT_BYTES = 4 * 2**20
 _MAX_BYTES_OF_ONE_RESULT = MAX_KEPT_BYTES // 2
-# What an entry costs beyond its links.
+# The memory that an entry costs beyond its links.
 _ENTRY_BYTES = 300
-# The words before a link are kept with it, since they may say that it is for consent.
+# The words before a link, its label, are kept with it, since they may say that the link is for consent.
 _LABEL_BYTES = 48
 _MAX_ARGUMENT_CHARACTERS = 500
 _GIVEN_SLOTS = 2**19
@@ -32,8 +36,8 @@ _GIVEN_SLOTS = 2**19
 _LINK_IN_JSON = regex(rb'https?:[^" ]{4,8192}+')
 _ESCAPE = regex(r"\\+(u[0-9a-fA-F]{4}|.|\Z)")
 _END_OF_LINK = regex(r"""[.;:!?*_]*+(\Z|[\s"'<>`)\]|,])""")
-# A host with a path, or one after "//". It stops where markup might, so that two spellings stop alike.
-# The path is only looked at, and not passed over, since another link may stand in its query.
+# Matches a host that has a path or follows "//". The match stops where markup might begin, so that two spellings of a
+# link stop alike. The path is in a lookahead, since its query may hold another link.
 _ADDRESS = regex(r"(?<![\w.@-])(?P<host>[\w-]++(?:[.:][\w-]++)++)(?=(?P<path>[/?#][\w./?=&%:~+#@-]{0,2000}+)?)")
 _SAYS_CONSENT = regex(
     r"authori[sz]|authenticat|oauth|consent|(sign|log)[ _-]?in(?![a-z])|redirect|unsubscribe|verif(y|ication)|magic",
@@ -51,14 +55,16 @@ def is_consent_link(url: str, label: str) -> bool:
 
 
 @attrs.frozen
-class _Result:
-    # How many calls had been made when it came.
+class _ResultLinks:
+    """The links that one tool result held."""
+
+    # How many calls had been made when the result came.
     turn: int
     # Each link with its label, as JSON source, with a null byte between them.
     links: bytes
-    # Its `resource_link` blocks, by URI.
+    # The name and media type of each `resource_link` block, by URI.
     resources: dict[str, JsonObject]
-    # The short arguments of its call.
+    # The call's short string arguments, case-folded.
     arguments: list[str]
 
     @property
@@ -71,8 +77,10 @@ class _Result:
 
 
 class HeldLinks:
+    """Records the links in results and the addresses in calls, and decides which links may be fetched."""
+
     def __init__(self) -> None:
-        self._results: collections.deque[_Result] = collections.deque()
+        self._results: collections.deque[_ResultLinks] = collections.deque()
         self._size = 0
         self._turn = 0
         self._lock = threading.Lock()
@@ -80,7 +88,7 @@ class HeldLinks:
         self._given = memoryview(bytearray(4 * _GIVEN_SLOTS)).cast("I")
 
     def note_call(self, arguments: Json) -> None:
-        """Note the addresses in a call's arguments. For long arguments it blocks."""
+        """Start a new turn, and record the addresses in the call's arguments. For long arguments it blocks."""
         self._turn += 1
         for text in strings_in(arguments):
             if "/" in text or "?" in text or "%" in text:
@@ -89,7 +97,7 @@ class HeldLinks:
                         self._given[slot] = self._given[slot] or self._turn
 
     def note_result(self, sources: Iterable[bytes | memoryview], blocks: list[JsonObject], arguments: Json) -> None:
-        """Note the links in a result, given as JSON source. For a large result it blocks."""
+        """Record the links in a result, whose JSON source is `sources`. For a large result it blocks."""
         links = bytearray()
         for source in sources:
             for found in _LINK_IN_JSON.finditer(source):
@@ -107,7 +115,7 @@ class HeldLinks:
             return
         short = [text.casefold() for text in strings_in(arguments) if len(text) <= _MAX_ARGUMENT_CHARACTERS]
         with self._lock:
-            self._results.append(_Result(self._turn, bytes(links), resources, short[:20]))
+            self._results.append(_ResultLinks(self._turn, bytes(links), resources, short[:20]))
             self._size += self._results[-1].size
             while self._size > MAX_KEPT_BYTES:
                 self._size -= self._results.popleft().size
@@ -118,7 +126,11 @@ class HeldLinks:
         return next((result.resources[uri] | {"uri": uri} for result in holders), None)
 
     def check(self, url: str) -> None:
-        """Raise unless the model may have this link fetched. It blocks."""
+        """Raise `FileError` unless the reader may fetch this URL for the model. It blocks.
+
+        A recent result must have held exactly this URL. It must not be a consent link, and must not have come from
+        the model's own arguments.
+        """
         holders = [(result, labels) for result in list(self._results) if (labels := _labels_of(url, result.links))]
         if not holders:
             raise FileError(
@@ -128,14 +140,18 @@ class HeldLinks:
         if any(is_consent_link(url, label) for _, labels in holders for label in labels):
             raise FileError("That link is for signing in or giving consent, so only the user may open it.")
         first = holders[0][0]
-        if first.turn >= self._first_given(url) or _is_made_of(url, first.arguments):
+        if first.turn >= self._first_given(url) or _is_built_from(url, first.arguments):
             raise FileError("That link came from a call's own arguments, so it is not fetched. The user can open it.")
 
     def may_be_the_models(self, url: str) -> bool:
+        """Return True if the model may have written this URL, or a prefix of it, in any call's arguments."""
         return self._first_given(url) <= self._turn
 
     def _first_given(self, url: str) -> float:
-        """Return the turn at which the model first gave this link, or a start of it that goes beyond its host."""
+        """Return the turn at which the model first wrote this URL or a prefix of it, or infinity if it never did.
+
+        A prefix counts only if it goes beyond the host.
+        """
         address = next(_addresses_in(url), "")
         delimiters = [found.start() for found in re.finditer(r"[/?#&.]", address)]
         host_end = len(re.split("[/?#]", address)[0])
@@ -145,7 +161,10 @@ class HeldLinks:
 
 
 def _addresses_in(text: str) -> Iterator[str]:
-    """Yield each address in one spelling, without its scheme, since a tool may give it back in another."""
+    """Yield each web address in the text, normalized: unescaped, case-folded, and without scheme or default port.
+
+    A tool may give an address back in another spelling than the model used.
+    """
     text = unquote(unquote(unquote(text.replace("\\/", "/")))).casefold()  # A link inside a link is escaped again.
     for found in _ADDRESS.finditer(text):
         if found["path"] or text.endswith("//", 0, found.start()):
@@ -153,12 +172,13 @@ def _addresses_in(text: str) -> Iterator[str]:
 
 
 def _slots_of(address: str) -> list[int]:
+    """Return the three slots of the Bloom filter that stand for this address."""
     bits = hash(address)
     return [(bits >> shift) % _GIVEN_SLOTS for shift in (0, 20, 40)]
 
 
 def _labels_of(url: str, links: bytes) -> list[str]:
-    """Return the words before each place where exactly this link stood."""
+    """Return the label of each place where `links` holds exactly this URL. The list is empty if there is none."""
     pieces = sorted(set(re.findall(rb"[A-Za-z0-9]+", url.encode(errors="replace"))), key=len, reverse=True)[:8]
     candidates = links.split(b"\0") if all(piece in links for piece in pieces) else []
     for piece in pieces:
@@ -168,7 +188,8 @@ def _labels_of(url: str, links: bytes) -> list[str]:
         text = _ESCAPE.sub(_unescaped, candidate.decode(errors="replace"))
         for found in re.finditer(re.escape(url), text):
             if _END_OF_LINK.match(text, found.end()):
-                # The label is its own key, or its own line. If it stands alone, it is the line before.
+                # The label is the link's key, or the start of its line. For a link alone on a line, it is the line
+                # before.
                 before = text[: found.start()].rstrip('": \n')
                 labels.append(re.split(r'["\n]|https?://\S*', before)[-1] + " ")
     return labels
@@ -180,8 +201,11 @@ def _unescaped(escape: re.Match[str]) -> str:
     return chr(int(code[1:], 16)) if len(code) == 5 else "\n" if code in ("n", "r", "t") else code
 
 
-def _is_made_of(url: str, arguments: list[str]) -> bool:
-    """Return True if one argument named the link's host, and another stands in it, as from a tool that builds URLs."""
+def _is_built_from(url: str, arguments: list[str]) -> bool:
+    """Return True if the URL seems built from the call's arguments: one names its host, and another is in the rest.
+
+    A tool that builds URLs would otherwise let the model make one up.
+    """
     host, _, rest = unquote(url).casefold().partition("://")[2].partition("/")
     host_name = host.partition(":")[0]
     others = [text for text in arguments if host_name not in text and len(text) >= 4]

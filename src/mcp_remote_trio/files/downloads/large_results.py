@@ -1,7 +1,10 @@
-"""Saves the data of a result that the client would cut or refuse. It blocks: use a thread.
+"""Saves a copy of a result that the client would truncate or refuse. It blocks: use a thread.
 
-A result usually holds its data twice, as text and as structure. The data is saved once, in a form that the reader can
-search and a marker can send on: JSON with a record on each line, and other text as it is.
+A result that the client would only truncate is kept, and gains a note that names the copy. A result over the client's
+size limit is replaced by its start and the copy's path.
+
+A result usually holds its data twice, as text and as structured content. The data is saved once, in a form that the
+reader can search and a `local-file:` marker can upload: JSON with a record on each line, and other text as it is.
 """
 
 import json
@@ -24,6 +27,7 @@ from .folder import DownloadFolder, Saved
 from .names import FileInfo, info_from_uri
 from .render import TEXT_BYTES, Report, entry_for
 
+# How much of a result that is too large is still shown.
 _START_BYTES = 4000
 _OUR_KEYS = (SAVED_FILES_KEY, NOTES_KEY, UPLOADS_KEY)
 
@@ -31,29 +35,34 @@ _File = tuple[FileInfo, Iterable[bytes]]
 
 
 def needs_a_copy(result: JsonObject, size: int, client: ClientLimits) -> bool:
-    """`size` is that of the whole result, which settles it for nearly all."""
+    """Return True if the client would refuse or truncate the result, or the result embeds a long text resource.
+
+    `size` is that of the whole encoded result. For nearly all results, it settles the question alone.
+    """
     if size > client.max_result_bytes:
         return True
     if size <= min(TEXT_BYTES, client.shown_text_bytes) or not client.has_model:
         return False
-    return _is_cut(result, client) or any(map(_is_long_resource, _blocks_of(result)))
+    return _would_be_truncated(result, client) or any(map(_is_long_resource, _blocks_of(result)))
 
 
 def with_copy(
     result: JsonObject, call: ToolCall, report: Report, folder: DownloadFolder, client: ClientLimits, has_reader: bool
 ) -> tuple[JsonObject, list[Saved]]:
-    """Return a result that the client takes and that names its copies, and those copies."""
+    """Save the result's data. Return a result that the client accepts and that names the copies, and the copies."""
     size, limit = encode(result).size, client.max_result_bytes
     if size <= limit:
-        files = _resources_in(result, call) + (_data_in(result, call) if _is_cut(result, client) else [])
+        files = _resources_in(result, call) + (_data_in(result, call) if _would_be_truncated(result, client) else [])
         try:
             copies = [folder.save(blocks, info, call.name) for info, blocks in files]
-        except FileError:  # The result is still whole.
+        except FileError:  # The result fits, so it can go to the client without a copy.
             return result, []
         advice = f", which {READ_FILE_TOOL} can search" if has_reader else ""
         note = f"This is long, and may be shown cut. A whole copy is saved{advice}: {_paths_of(copies)}"
         noted = with_note(_with_open_structure(result), note)
-        if "structuredContent" not in result and _is_cut(result, client):  # Codex omits the blocks after a long one.
+        if "structuredContent" not in result and _would_be_truncated(
+            result, client
+        ):  # Codex omits the blocks after a long one.
             noted["content"] = [text_block("\n".join([note, *report.lines])), *result["content"]]
         return (noted if copies and encode(noted).size <= limit else result), copies
 
@@ -75,7 +84,7 @@ def with_copy(
         entries = [entry_for(copies[0], f"{start}\n[{notice}]"), *map(entry_for, [*copies[1:], *report.files])]
         small["structuredContent"] = {SAVED_FILES_KEY: entries}
     elif "structuredContent" in result or not copies:
-        small["isError"] = True  # An error is the only result without its structured content that clients accept.
+        small["isError"] = True  # Clients accept a result that has lost its structured content only if it is an error.
     return small, copies
 
 
@@ -84,6 +93,7 @@ def _paths_of(copies: list[Saved]) -> str:
 
 
 def _blocks_of(result: JsonObject) -> list[JsonObject]:
+    """Return the tool's own content blocks, without those that the bridge has added."""
     return [as_object(block) for block in as_list(result.get("content")) if not isinstance(block, AddedBlock)]
 
 
@@ -96,7 +106,8 @@ def _is_long_resource(block: JsonObject) -> bool:
     return block.get("type") == "resource" and encode(_text_in(block)).size > TEXT_BYTES
 
 
-def _is_cut(result: JsonObject, client: ClientLimits) -> bool:
+def _would_be_truncated(result: JsonObject, client: ClientLimits) -> bool:
+    """Return True if the result's text or structured content is longer than the client shows to the model."""
     texts = [_text_in(block) for block in _blocks_of(result)]
     return max(encode(texts).size, encode(result.get("structuredContent")).size) > client.shown_text_bytes
 
@@ -128,31 +139,32 @@ def _resources_in(result: JsonObject, call: ToolCall) -> list[_File]:
 
 
 def _data_in(result: JsonObject, call: ToolCall) -> list[_File]:
-    """Return the structured content, and whatever the texts say besides."""
+    """Return the files to save for the structured content, and for any text that does not repeat it."""
     sources = [_text_in(block) for block in _blocks_of(result) if not _is_long_resource(block)]
     texts = [_as_compact_json(_bytes_of(text)) for text in sources if text is not None]
     files: list[_File] = []
     if result.get("structuredContent") is not None:
         structured = result["structuredContent"]
         data = _as_compact_json(structured.source if isinstance(structured, Unparsed) else encode(structured).whole())
-        if (wrapped := _only_string_in(data)) is not None:  # Python's SDK so wraps a tool's plain text.
+        if (wrapped := _only_string_in(data)) is not None:  # Python's SDK wraps a tool's plain text this way.
             texts = list(dict.fromkeys([*texts, _as_compact_json(wrapped)]))
         else:
             texts = _not_repeated_in(data, texts)
-            files.append((FileInfo(f"{call.name}-result.json"), _in_records(data)))
+            files.append((FileInfo(f"{call.name}-result.json"), _one_record_per_line(data)))
     if len(texts) == 1 and texts[0].startswith((b"{", b"[")) and compact_json(texts[0]):
-        files.append((FileInfo(f"{call.name}-result.json"), _in_records(texts[0])))
+        files.append((FileInfo(f"{call.name}-result.json"), _one_record_per_line(texts[0])))
     elif any(texts):
         files.append((FileInfo(f"{call.name}-result.txt"), [b"\n".join(texts)]))
     return files
 
 
 def _as_compact_json(text: bytes | memoryview) -> bytes:
-    """Return any other text as it is."""
+    """Return JSON without its spacing, and any other text as it is."""
     return compact_json(text) or bytes(text)
 
 
 def _only_string_in(data: bytes) -> bytes | None:
+    """Return the string in an object such as `{"result": "..."}`, ignoring our own keys. Otherwise return None."""
     try:
         members = without(msgspec.json.decode(data, type=dict[str, str | list[msgspec.Raw]]), *_OUR_KEYS)
     except msgspec.DecodeError:
@@ -162,7 +174,7 @@ def _only_string_in(data: bytes) -> bytes | None:
 
 
 def _not_repeated_in(data: bytes, texts: list[bytes]) -> list[bytes]:
-    """Return the texts that are not the structured content again, or one of its values."""
+    """Return the texts that repeat neither the structured content `data` nor one of its values."""
     position, others = 0, []
     for text in texts:
         found = (0 if text == data else data.find(text, position)) if text.startswith((b"{", b"[")) else -1
@@ -170,15 +182,18 @@ def _not_repeated_in(data: bytes, texts: list[bytes]) -> list[bytes]:
         others += [text] if found < 0 else []
     if len(others) > 3 or not any(text.startswith((b"{", b"[")) for text in others):
         return others
-    # A gateway in Go sorts the keys and writes 1.0 as 1, so only the values can be compared.
+    # A gateway in Go sorts the keys and writes 1.0 as 1, so the parsed values are compared too.
     structure = without(as_object(json.loads(data)), *_OUR_KEYS)
     return [
         text for text in others if not compact_json(text) or json.loads(text) not in (structure, *structure.values())
     ]
 
 
-def _in_records(data: bytes) -> Iterator[bytes]:
-    """JSON that msgspec refuses, as it does half a surrogate pair, is saved on one line."""
+def _one_record_per_line(data: bytes) -> Iterator[bytes]:
+    """Return the JSON's bytes with a record on each line.
+
+    JSON that msgspec refuses, such as JSON with half a surrogate pair, stays on one line.
+    """
     try:
         sections = list(json_sections(data))
     except (msgspec.DecodeError, RecursionError):
@@ -187,7 +202,7 @@ def _in_records(data: bytes) -> Iterator[bytes]:
 
 
 def _other_parts(result: JsonObject, room: int) -> tuple[JsonObject, JsonObject]:
-    """Split what is neither text nor structure into that which fits in the result, and that which does not."""
+    """Split the parts that are neither text nor structured content into those that fit in `room`, and the rest."""
     kept: JsonObject = {"content": []}
     rest: JsonObject = {}
     for key, value in without(result, "content", "structuredContent").items():
@@ -204,7 +219,7 @@ def _other_parts(result: JsonObject, room: int) -> tuple[JsonObject, JsonObject]
 
 
 def _start_of(result: JsonObject, size: int) -> str:
-    """Return the start of its text if it has any, which is easier to read than JSON."""
+    """Return about `size` bytes from the start of the result. Its text is preferred, as easier to read than JSON."""
     texts = [text for block in _blocks_of(result)[:size] if (text := _text_in(block)) is not None]
     text = "\n".join(_start_of_text(text)[:size] for text in texts)
     structure = encode(result.get("structuredContent", result))

@@ -1,7 +1,8 @@
-"""Finds the links in a result that are fetched at once. No I/O.
+"""Decides which of the links in a result are fetched at once. No I/O.
 
-Fetching costs time and can use up a link, and the reader fetches any other link on demand. So a link is
-taken here only if a rule names it, or the call was for the file that it leads to.
+Fetching costs time and can use up a single-use link, and the reader can fetch any other link on demand. So a link is
+chosen here only if a rule names it, or the call was for the file that it leads to. Links are found in three places:
+under a key, in a short message, and in `resource_link` blocks.
 """
 
 import re
@@ -34,9 +35,9 @@ _SAYS_FILE = regex(r"download|saved|exported|available|\b(file|image|audio|video
 def find_links(
     fields: list[Field], blocks: list[JsonObject], call: ToolCall, gateway: Url, has_bytes: bool
 ) -> list[Linked]:
-    """Return one download for each address. `has_bytes` says that the result already holds a file itself."""
+    """Return a download for each distinct link to fetch. `has_bytes` is True if the result already embeds a file."""
     found = [link for field in fields if (link := _under_a_key(field, gateway))]
-    # A plain `url` beside a `download_url` is the file's page.
+    # A plain `url` beside a `download_url` leads to the file's web page, so it is dropped.
     with_better_links = {link.call for link in found if link.reason != _PLAIN_LINK}
     found = [link for link in found if link.reason != _PLAIN_LINK or link.call not in with_better_links]
     # A URL in prose beside the file itself is only another way to the same file, as Gradio gives it.
@@ -56,7 +57,10 @@ def find_links(
 
 
 def link_on_demand(address: str, call: ToolCall, held_links: HeldLinks) -> Linked | None:
-    """Return the download for a link that the reader was given, or None for a path. Raise if it is not allowed."""
+    """Return the download for a link that the reader was given, or None if `address` should be read as a path.
+
+    Raise `FileError` if the link may not be fetched.
+    """
     block = held_links.resource_link(address)
     if address.startswith(("https://", "http://")):
         held_links.check(address)
@@ -67,9 +71,10 @@ def link_on_demand(address: str, call: ToolCall, held_links: HeldLinks) -> Linke
 
 
 def _under_a_key(field: Field, gateway: Url) -> Linked | None:
+    """Return a download if the field's value is a link to fetch, as in `{"download_url": "https://..."}`."""
     address = field.masked
     is_relative = address.startswith("/") and words(field.key) == ("download", "url")
-    # Only a value, or an item of a list that is one, has a place beside it for its path.
+    # The saved path goes beside the link, so the link must be a key's value, or an item of a list that is one.
     has_place = field.path and field.path[-2:] != (ANY, ANY) and field.key
     if not has_place or not (is_relative or address.startswith(("https://", "http://"))) or ";base64," in address:
         return None
@@ -80,12 +85,13 @@ def _under_a_key(field: Field, gateway: Url) -> Linked | None:
         address = gateway.as_http().join(address).whole if is_relative else address
     except ValueError:
         return None
-    # A relative link may also be relative to the service behind the gateway.
+    # A relative link is only a guess, since it may be relative to the service behind the gateway.
     info = field.siblings.info(field.key)
     return Linked(call=field.call, info=info, reason=reason, address=address, fields=[field], is_guess=is_relative)
 
 
 def _reason_to_fetch(field: Field) -> str | None:
+    """Return why the link in this field should be fetched at once, or None if it should be left."""
     call, beside = field.call, field.parents[-1]
     if call.rules.returns_url:
         return "a rule names its place" if field.is_at(call.rules.returns_url) else None
@@ -125,6 +131,7 @@ def _reason_to_fetch(field: Field) -> str | None:
 
 
 def _singular(key: str) -> list[str]:
+    """Return a key's words in the singular: `imageUrls` gives `["image", "url"]`."""
     return [word.removesuffix("s") for word in words(key)] or [""]
 
 
@@ -154,7 +161,7 @@ def _is_plain_link_key(key: str) -> bool:
 
 
 def _in_message(field: Field, gateway: Url) -> Iterator[Linked]:
-    """Find a file's URL alone or in a short message."""
+    """Yield a download for each file's URL in a plain-text answer, which is a URL alone or a short message."""
     call, message = field.call, field.masked
     if "://" not in message or len(message) > _MAX_MESSAGE_CHARACTERS or call.rules.returns_url:
         return
@@ -165,7 +172,7 @@ def _in_message(field: Field, gateway: Url) -> Iterator[Linked]:
         label = message[: match.start()].rstrip()[-_LABEL_CHARACTERS:].rpartition("\n")[2]
         if message.strip() == match[0]:
             # A Gradio tool has its function's name, which may be anything, and serves its files itself.
-            is_wanted = _is_on(gateway, url) or (purpose is Purpose.READS_FILE and not shows_source(call.name))
+            is_wanted = _is_on_gateway(gateway, url) or (purpose is Purpose.READS_FILE and not shows_source(call.name))
             is_file = purpose is Purpose.MAKES_FILE or (is_wanted and url_names_a_file(url))
         elif purpose is Purpose.MAKES_FILE and "upload" not in label.lower():
             is_file = url_names_a_file(url) or bool(_SAYS_DOWNLOAD_LINK.search(label) or _SAYS_FILE.search(label))
@@ -173,12 +180,13 @@ def _in_message(field: Field, gateway: Url) -> Iterator[Linked]:
             is_file = purpose in _FOR_A_FILE and bool(_SAYS_DOWNLOAD_LINK.search(label))
         if is_file and not is_consent_link(url, label):
             stated = info_from_prose(message) if len(matches) == 1 else FileInfo()
-            # The server's own name for it is better than a word that only looks like one.
+            # A word in the message that only looks like a file name is dropped, so that the server's name is used.
             info = FileInfo() if stated.is_name_borrowed else stated
             yield Linked(call=call, info=info, reason="the message offers it as the file", address=url, is_guess=True)
 
 
-def _is_on(gateway: Url, url: str) -> bool:
+def _is_on_gateway(gateway: Url, url: str) -> bool:
+    """Return True if the URL has the gateway's origin."""
     try:
         return gateway.keep_secure(Url.parse(url)).origin == gateway.origin
     except ValueError:
@@ -186,7 +194,10 @@ def _is_on(gateway: Url, url: str) -> bool:
 
 
 def _resource_links(blocks: list[JsonObject], call: ToolCall, names_taken: set[str | None]) -> Iterator[Linked]:
-    """Find the `resource_link` blocks that show some sign of being a file."""
+    """Yield a download for each `resource_link` block that shows some sign of being a file.
+
+    `names_taken` has the names of the files that other links already bring.
+    """
     purpose = purpose_of(call.name)
     links = [block for block in blocks if block.get("type") == "resource_link"]
     for block in links if purpose is not Purpose.OTHER else ():
@@ -199,16 +210,17 @@ def _resource_links(blocks: list[JsonObject], call: ToolCall, names_taken: set[s
         link = Linked(call=call, info=info, reason="a resource_link describes it as a file", address=uri)
         link.size = whole_number(block.get("size"))
         link.is_guess = not link.is_on_the_web
-        # Several of the gateway's own resources are a menu of things to read. GitHub's server gives a large
-        # file both as a resource and as a URL, which streams.
+        # Several of the gateway's own resources are a menu of things to read, unless the call was for a file.
+        # GitHub's server gives a large file both as a resource and as a URL. The URL is preferred, since it streams.
         if link.is_on_the_web or ((len(links) == 1 or purpose in _FOR_A_FILE) and info.name not in names_taken):
             yield link
 
 
 def info_of_resource_link(block: JsonObject) -> FileInfo:
+    """Return the name and media type of the file that a `resource_link` block describes."""
     name, media_type = as_text(block.get("name")), as_text(block.get("mimeType")) or None
     from_uri = info_from_uri(as_text(block.get("uri")), media_type)
-    # The specification's `name` is often a title.
+    # The block's `name` is often a title, so the URI's name wins if only that has a known extension.
     if name and (media.stated_type(name, None) or not media.stated_type(from_uri.name, None)):
         return FileInfo(name, media_type)
     return from_uri

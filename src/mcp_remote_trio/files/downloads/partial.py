@@ -1,12 +1,13 @@
-"""A download that is not complete yet: a hidden file, which is given its name only at the end.
+"""Writes a download to a hidden file, which gets its real name only once it is complete.
 
-Its writer holds a lock on it. So a partial file that can be locked was left by a bridge that was
-killed, and the next bridge removes it. Everything here blocks: use a thread.
+The writer holds a lock on the hidden file. So a partial file that can be locked was left by a bridge that was killed,
+and the next bridge removes it.
 
-Marks a file as having come from the internet, as a browser does. It blocks: use a thread.
+Before a file gets its name, it is marked as having come from the internet, as a browser would mark it. Windows and
+macOS then warn before running the file, and Office opens it without macros. Linux has no such mark. The mark leaves
+out the file's URL, which may hold a signature.
 
-Windows and macOS then warn before running it, and Office opens it without macros. Linux has no such
-mark. The file's URL is left out, since it may hold a signature.
+Everything here blocks: use a thread.
 """
 
 import contextlib
@@ -26,16 +27,23 @@ from ...common.system import explain, retry_on_sharing_violation
 from ...common.text import regex
 from ...errors import FileError
 
+if sys.platform != "win32":
+    import fcntl
+
 log = logging.getLogger(__name__)
 
+_PARTIAL_NAME = regex(r"\.[0-9a-f]{16}\.part")
 # The Mark of the Web. Zone 3 is the internet.
 _ZONE_IDENTIFIER = b"[ZoneTransfer]\r\nZoneId=3\r\n"
-# Downloaded, and not yet approved by the user.
+# The flags of macOS's quarantine attribute: downloaded, and not yet approved by the user.
 _QUARANTINE_FLAGS = "0081"
 
 
 def mark_as_downloaded(path: Path, platform: str = sys.platform) -> None:
-    """FAT and some network shares cannot hold a mark. The file is saved all the same."""
+    """Give the file the Mark of the Web on Windows, or the quarantine attribute on macOS.
+
+    A failure is only logged, since FAT and some network shares cannot hold a mark.
+    """
     try:
         if platform == "win32":
             _write_stream(path, "Zone.Identifier", _ZONE_IDENTIFIER)
@@ -48,6 +56,7 @@ def mark_as_downloaded(path: Path, platform: str = sys.platform) -> None:
 
 
 def _write_stream(path: Path, name: str, content: bytes) -> None:
+    """Write an NTFS alternate data stream of the file."""
     stream = Path(f"{path}:{name}")
     stream.write_bytes(content)
     # A disk that has no streams but allows colons, as WSL's does, has made a second file.
@@ -56,7 +65,7 @@ def _write_stream(path: Path, name: str, content: bytes) -> None:
 
 
 def _set_attribute(path: Path, name: bytes, value: bytes) -> None:
-    """Python has `os.setxattr` only on Linux."""
+    """Set an extended attribute on macOS, through libc. Python has `os.setxattr` only on Linux."""
     import ctypes
 
     libc = ctypes.CDLL(None, use_errno=True)
@@ -66,20 +75,20 @@ def _set_attribute(path: Path, name: bytes, value: bytes) -> None:
         raise OSError(number, os.strerror(number))
 
 
-if sys.platform != "win32":
-    import fcntl
-
-_PARTIAL_NAME = regex(r"\.[0-9a-f]{16}\.part")
-
-
 class PartialFile:
+    """A hidden, locked file that a download is written to. Always call `discard`, even after `claim`."""
+
     def __init__(self, folder: Path, reserved_name: str | None = None) -> None:
-        """With a `reserved_name` it only holds that name. Raises FileExistsError if another does."""
+        """Create the hidden file, and `folder` if that is missing.
+
+        With `reserved_name`, the file takes no data and only reserves that name. `FileExistsError` is raised if the
+        name is already reserved.
+        """
         remove_abandoned(folder)
         self.folder = folder
         with self.explained():
             try:
-                if not folder.parent.exists():  # It is the download folder, if this one holds the copies.
+                if not folder.parent.exists():  # For the folder of copies, the parent is the download folder.
                     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
                 folder.mkdir(0o700, exist_ok=True)
             except FileExistsError:  # A file is in the way, which "File exists" would not make clear.
@@ -88,12 +97,12 @@ class PartialFile:
             self._file.close()
 
     def _create(self, path: Path) -> bool:
-        """False if another bridge removed it between its creation and its lock."""
+        """Create and lock the file. Return False if another bridge removed it as abandoned before it was locked."""
         self._path = path
         with self.explained():
             self._file = self._path.open("x+b", buffering=0)
         if sys.platform != "win32":
-            with contextlib.suppress(OSError):  # Where there are no locks, nobody takes it for abandoned.
+            with contextlib.suppress(OSError):  # Where there are no locks, no bridge takes the file for abandoned.
                 fcntl.flock(self._file, fcntl.LOCK_EX)
         return self._path.exists()
 
@@ -124,13 +133,16 @@ class PartialFile:
         mark_as_downloaded(self._path)
 
     def claim(self, path: Path) -> bool:
-        """Give it that name, unless the name is taken. A link, unlike a rename, replaces nothing."""
+        """Give the file the name `path`, and close it. Return False if the name is taken.
+
+        This makes a hard link where it can, since a link, unlike a rename, never replaces an existing file.
+        """
         try:
             is_linked = self._link_or_reserve(path)
         except FileExistsError:
             return False
         try:
-            # Windows settles a file's time only now, and NFS and SMB may report a failed write only now.
+            # Only on close does Windows fix the modification time, and may NFS and SMB report a failed write.
             self._file.close()
             if not is_linked:
                 retry_on_sharing_violation(lambda: self._path.replace(path))
@@ -140,7 +152,11 @@ class PartialFile:
         return True
 
     def _link_or_reserve(self, path: Path) -> bool:
-        """FAT and some network shares have no links. There an empty file holds the name, and this is False."""
+        """Hard-link the file to `path`, and return True. Raise `FileExistsError` if the name is taken.
+
+        FAT and some network shares have no hard links. There, create an empty file to hold the name, and return
+        False.
+        """
         try:
             path.hardlink_to(self._path)
         except OSError as error:
@@ -151,7 +167,7 @@ class PartialFile:
         return True
 
     def discard(self) -> None:
-        """Remove the hidden name. One that was claimed stays."""
+        """Close the file, and remove its hidden name. A name that `claim` gave it stays."""
         with contextlib.suppress(OSError):
             self._file.close()
         with contextlib.suppress(OSError):
@@ -159,6 +175,7 @@ class PartialFile:
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
+        """Convert any `OSError` but `FileExistsError` to a `FileError` that names the folder and gives advice."""
         try:
             yield
         except FileExistsError:
@@ -169,12 +186,13 @@ class PartialFile:
 
 
 def reservation_of(path: Path) -> Path:
+    """Return the path of the hidden file that reserves `path`. Names that differ only in case share one."""
     return path.with_name(f".{hashlib.sha256(path.name.casefold().encode()).hexdigest()[:16]}.part")
 
 
 @functools.cache
 def remove_abandoned(folder: Path) -> None:
-    """It does its work once in each process."""
+    """Delete the partial files that killed bridges left in the folder. It runs once for each folder and process."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if _PARTIAL_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
@@ -183,7 +201,7 @@ def remove_abandoned(folder: Path) -> None:
 
 
 def _remove_unless_locked(path: Path) -> None:
-    """Raises OSError if its writer is alive."""
+    """Delete a partial file, or raise `OSError` if its writer is still alive."""
     if sys.platform == "win32":
         path.unlink()  # Windows does not delete an open file.
     else:

@@ -1,4 +1,8 @@
-"""Fetchers → a bounded channel → one writer, inside a cancel scope that enforces the size cap."""
+"""Streams a download to disk: fetchers put pieces into a bounded channel, and one writer empties it.
+
+The bounded channel keeps memory flat when the disk is slower than the network. Pieces may come in any order. A cancel
+scope around both ends enforces the size cap, and a download that fails leaves nothing on disk.
+"""
 
 import functools
 from collections.abc import Awaitable, Callable, Iterable
@@ -21,6 +25,8 @@ _QUEUED_PIECES = 4
 
 @attrs.frozen
 class Piece:
+    """Some of a file's bytes, and the offset at which they belong."""
+
     offset: int
     size: int
     blocks: Iterable[bytes]  # Iterating may block.
@@ -32,16 +38,18 @@ class Piece:
 
 @attrs.frozen
 class _Queued:
+    """One item in the channel: a piece to write, or another step to run on the partial file."""
+
     # What the writer's thread is to do.
     step: Callable[[PartialFile], None]
     piece: Piece = Piece(0, 0, ())
-    # The spool that its blocks are read from, held until they are written.
+    # The spool files that the piece's blocks are read from. They are held open until the piece is written.
     files: OpenFiles = attrs.field(factory=OpenFiles)
 
 
 @attrs.define
 class Arrival:
-    """What is known of a file while it arrives."""
+    """The state of a file that is still downloading. It lets a path be promised before the file is complete."""
 
     info: FileInfo
     head: bytes = b""
@@ -63,7 +71,7 @@ class DownloadSink:
     _progress: Progress
     arrival: Arrival
     _has_started_over: bool = False
-    # No piece may reach beyond this, if it is set.
+    # The size that the gateway stated, if any. A piece that reaches beyond it fails the download.
     stated_size: int | None = None
 
     async def expect(self, size: int | None) -> None:
@@ -78,21 +86,24 @@ class DownloadSink:
             raise FileError(f"It is larger than the {self.stated_size:,} bytes that the gateway said.")
 
     async def put(self, piece: Piece, files: OpenFiles = NO_OWNER) -> None:
+        """Queue a piece, waiting if the channel is full. `files` are held open until the piece is written."""
         self.check_stated_size(piece.end)
         held = OpenFiles().share(files)
         self._unwritten.add(held)
         await self._queue.send(_Queued(lambda partial: partial.write(piece.offset, piece.blocks), piece, held))
 
     async def then(self, step: Callable[[PartialFile], None]) -> None:
-        """Run a step that may block, once the pieces so far are written. Its failure is the download's."""
+        """Queue a step that may block, to run once the pieces so far are written. If it raises, the download fails."""
         await self._queue.send(_Queued(step))
 
     async def start_over(self) -> None:
+        """Discard all that has been put, so that the download can restart from the beginning."""
         await self.then(PartialFile.empty)
-        await self.expect(None)  # Progress may only rise, so its total no longer holds.
+        await self.expect(None)  # Progress may only rise, so the total that was reported becomes wrong.
         self._has_started_over = True
 
 
+# Puts all of a file's pieces into the sink, and returns the file's name and media type.
 Fetch = Callable[[DownloadSink], Awaitable[FileInfo]]
 
 
@@ -103,7 +114,10 @@ def _too_large(how: str) -> TooLarge:
 async def receive_file(
     folder: DownloadFolder, cap: int, fetch: Fetch, fallback_name: str, progress: Progress, arrival: Arrival
 ) -> Saved:
-    """`fetch` puts every piece and returns the file's name and type. Any failure leaves nothing behind."""
+    """Run `fetch`, write its pieces to a hidden file, and publish that file in `folder`.
+
+    Raise `TooLarge` if the file is over `cap` bytes. Any failure leaves nothing behind.
+    """
     queue, queued = trio.open_memory_channel[_Queued](_QUEUED_PIECES)
     unwritten: set[OpenFiles] = set()
     within_cap = trio.CancelScope()
@@ -144,7 +158,10 @@ async def receive_file(
 
 
 async def _next_batch(queued: trio.MemoryReceiveChannel[_Queued]) -> list[_Queued]:
-    """All that is waiting, so that one trip to a thread writes it. Empty at the end."""
+    """Wait for an item, and return all that are queued, so that one trip to a thread writes them.
+
+    Return an empty list once the channel is closed.
+    """
     try:
         batch = [await queued.receive()]
     except trio.EndOfChannel:

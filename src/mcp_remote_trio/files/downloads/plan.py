@@ -1,4 +1,8 @@
-"""Decides which files a result holds or leads to. It uses no network, and changes nothing."""
+"""Decides which files a result holds or leads to. It uses no network, and changes nothing.
+
+`plan_downloads` makes the plan from a parsed result. A large result is costly to parse, so `may_hold_files` first
+scans its raw JSON for any sign of a file.
+"""
 
 import base64
 import binascii
@@ -26,23 +30,38 @@ from .words import WORDS
 
 MAX_FILES = 200
 MAX_LINKS = 20
-# The share of a result's limit that its pictures may take.
+# The share of the client's limit on a result's size that pictures may take.
 _PICTURES_SHARE = 0.8
+
+# The constants of `may_hold_files`. It translates a result's bytes to a mask, with "x" for each base64 character, so
+# that the search runs at C's speed. Backslashes count as base64, since JSON escapes its line breaks.
+_RUN_BYTES = (string.ascii_letters + string.digits + "+/_-\\").encode()
+_MASK = bytes(ord("x") if byte in _RUN_BYTES else ord(" ") for byte in range(256))
+_CONTENT_KEYS = tuple(word.encode() for word in (*WORDS["carrier"], "b64"))
+_WINDOW_BYTES = 256 * 1024
+_BEFORE_BYTES = 64
+# A window is first tested on a sample of every seventh byte, which is enough to rule out nearly all windows.
+_STRIDE = 7
+# Runs under 1 KiB are mostly digests, too many to judge one by one. So only the base64 that starts a PDF, zip, PNG,
+# JPEG or GIF is looked for.
+_START_OF_A_SHORT_FILE = regex(rb'"(?:JVBERi|UEsDB|iVBORw|/9j/4|R0lGOD)')
 
 
 @attrs.frozen(kw_only=True)
 class Audience:
-    """Who gets the result."""
+    """The limits and abilities of the client that gets the result."""
 
     max_result_bytes: int
     shown_text_bytes: float = math.inf
-    # A terminal shows no picture and plays no sound, so there even small ones are saved.
+    # False at a terminal, which shows no picture and plays no sound, so that even small ones are saved.
     is_a_model: bool = True
     has_reader: bool = True
 
 
 @attrs.define
 class DownloadPlan:
+    """The files to save from one result, and what `render` needs to know about that result."""
+
     downloads: list[Download] = attrs.field(factory=list)
     # Sentences about the limits that were reached.
     notes: list[str] = attrs.field(factory=list)
@@ -57,7 +76,7 @@ class DownloadPlan:
 def plan_downloads(
     calls: list[ToolCall], result: JsonObject, env: Environment, gateway: Url, audience: Audience
 ) -> DownloadPlan:
-    """`result` has no unparsed part. If it has parts on disk, this reads them, and so blocks."""
+    """Return the plan for a result, which must have no unparsed part. It blocks if it has to read parts on disk."""
     outermost = calls[0].outermost
     if is_for_app_only(outermost.tool):
         return DownloadPlan(feeds_view=True)
@@ -70,7 +89,8 @@ def plan_downloads(
     chunked = find_chunked(outputs) if env.download_chunked and may_fetch and not plan.feeds_view else []
     for download in chunked:
         if (download.total or 0) > env.max_download_bytes:
-            download.places = []  # It will be refused, so the result stays, and a first page is saved as a part.
+            # The download will be refused, so the payload stays, and any first page is saved as a part.
+            download.places = []
     fields = [field for field in fields if not _is_first_page(field, chunked)]
     if not fields and not chunked and all(block.get("type") == "text" for block in blocks):
         return plan
@@ -94,10 +114,12 @@ def plan_downloads(
 
 
 def _is_first_page(field: Field, chunked: list[Chunked]) -> bool:
+    """Return True if the field holds the first page of a chunked download, and so is no file of its own."""
     return any(field.place == (*place, download.content_key) for download in chunked for place in download.places)
 
 
 def _picture_characters(blocks: list[JsonObject], audience: Audience) -> int:
+    """Return how many base64 characters each picture may have, so that together they fit the client's limit."""
     if not audience.is_a_model:
         return 0
     holders = [as_object(block.get("resource")) or block for block in blocks]
@@ -109,25 +131,11 @@ def _picture_characters(blocks: list[JsonObject], audience: Audience) -> int:
     return NATIVE_MEDIA_CHARACTERS if sum(sizes) <= room else min(NATIVE_MEDIA_CHARACTERS, room // len(sizes))
 
 
-# The rest is the test on a large result's bytes. It translates them to a mask, so as to search at C's speed.
-# Backslashes count as base64, since JSON escapes its line breaks.
-_RUN_BYTES = (string.ascii_letters + string.digits + "+/_-\\").encode()
-_MASK = bytes(ord("x") if byte in _RUN_BYTES else ord(" ") for byte in range(256))
-_CONTENT_KEYS = tuple(word.encode() for word in (*WORDS["carrier"], "b64"))
-_WINDOW_BYTES = 256 * 1024
-_BEFORE_BYTES = 64
-# A window is first tested on every so many of its bytes, which is enough to pass over nearly all.
-_STRIDE = 7
-# Runs under 1 KiB are mostly digests, too many to weigh one by one. These begin a PDF, zip, PNG, JPEG or GIF.
-_START_OF_A_SHORT_FILE = regex(rb'"(?:JVBERi|UEsDB|iVBORw|/9j/4|R0lGOD)')
-
-
 def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[bytes | memoryview]) -> bool:
     """Return True if a large result is worth parsing, given the JSON source of its parts. It blocks.
 
-    It is if a rule says that it holds a file, or it has 1 KiB of base64 that is called so, stands under a
-    key for content, or has a file's signature. A result this large is itself what the call was for, so its
-    links are left for the reader.
+    It is worth parsing if it has a block other than text, if a rule says that it holds a file, or if it has base64
+    that looks like a file. A result this large is itself what the call was for, so its links are left for the reader.
     """
     if any(as_object(block).get("type") != "text" for block in as_list(result.get("content"))):
         return True
@@ -143,6 +151,11 @@ def may_hold_files(calls: list[ToolCall], result: JsonObject, sources: Iterable[
 
 
 def _has_run_of_a_file(window: bytes) -> bool:
+    """Return True if this stretch of JSON source has base64 that looks like a file.
+
+    A run of 1 KiB counts if it follows the word "base64" or a key for content, or has a file's signature. A shorter
+    run counts only if `_START_OF_A_SHORT_FILE` matches.
+    """
     sample = window[::_STRIDE].translate(_MASK)
     if b"x" * (MIN_RUN_CHARACTERS // _STRIDE) in sample and _START_OF_A_SHORT_FILE.search(window):
         return True
@@ -162,6 +175,7 @@ def _has_run_of_a_file(window: bytes) -> bool:
 
 
 def _has_signature(source: bytes) -> bool:
+    """Return True if the start of this base64, which may hold JSON escapes, decodes to a file's signature."""
     try:
         return media.has_signature(base64.urlsafe_b64decode(source.replace(b"\\", b"")[:16]))
     except binascii.Error:

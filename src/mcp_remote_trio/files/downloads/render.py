@@ -1,6 +1,6 @@
-"""Makes the result that the model gets: paths in place of bytes, and a report of what was saved. It writes nothing.
+"""Builds the result that the model gets: paths in place of bytes, and a report of what was saved. It writes nothing.
 
-The report goes in both copies of a result, since a client may show the model only one.
+The report goes into both the text and the structured content, since a client may show the model only one of them.
 """
 
 import functools
@@ -27,7 +27,7 @@ from .plan import Audience, DownloadPlan
 
 PATH_SUFFIX = "_local_path"
 FAILURE_SUFFIX = "_download_error"
-# The text of all the files of one result.
+# The most text that is shown from all the saved files of one result.
 TEXT_BYTES = 16 * 1024
 _FIRST_LINES = 10
 _FIRST_LINES_BYTES = 600
@@ -37,14 +37,17 @@ _LARGEST_SHOWN = 5 * 2**20
 
 @attrs.frozen
 class Report:
+    """What the model is told about one result's downloads."""
+
     files: list[Saved]
     # What else the model should know: failures, warnings, and limits that were reached.
     notes: list[str]
-    # Whether something was not saved, so that a later try might do better.
+    # True if a file was not saved, so that a retry might do better.
     has_failed: bool
 
     @classmethod
     def of(cls, outcomes: Mapping[Download, SavedOrNot], notes: Iterable[str] = ()) -> "Report":
+        """Summarize the outcomes. The failure of a link that was only a guess is left out."""
         files = {outcome.path: outcome for outcome in outcomes.values() if isinstance(outcome, Saved)}
         failures = [
             f"{_failure_of(download)} {outcome.reason}"
@@ -71,6 +74,7 @@ class Report:
 
 
 def _failure_of(download: Download) -> str:
+    """Return the sentence that says which download failed. The reason follows it."""
     if isinstance(download, Linked):
         return f"Did not download {excerpt(download.address.partition('?')[0])}."
     if isinstance(download, Embedded):
@@ -89,11 +93,14 @@ def _warning_about(file: Saved) -> str | None:
 def render(
     result: JsonObject, plan: DownloadPlan, outcomes: Mapping[Download, SavedOrNot], audience: Audience
 ) -> JsonObject:
-    """Return a new result. A part of it that has no change keeps its own spelling."""
+    """Return the result with paths in place of its files, excerpts of its text files, and the report.
+
+    `result` is not modified. A part that has no change keeps its original JSON spelling.
+    """
     report = Report.of(outcomes, plan.notes)
     if plan.empty_pictures:
         blocks = [
-            _said_in_words(block) if index in plan.empty_pictures else block
+            _empty_picture_notice(block) if index in plan.empty_pictures else block
             for index, block in enumerate(result["content"])
         ]
         result = result | {"content": blocks}
@@ -112,7 +119,8 @@ def render(
     if audience.has_reader and any(_has_more_to_read(file, excerpts.get(file)) for file in report.files):
         lines.append(f"{READ_FILE_TOOL} reads a saved file.")
     result = result | {"content": [*blocks, AddedBlock(text_block("\n".join(lines)))]}
-    # A file over the cap is our own choice. Any other failure in its chunks is the tool's.
+    # Refusing a file over the cap is our own choice. Any other failure of a chunked download is the tool's, and makes
+    # the result an error if every download failed.
     failed = [item for item, outcome in outcomes.items() if isinstance(outcome, NotSaved) and not outcome.is_over_cap]
     if len(failed) == len(outcomes) and any(isinstance(download, Chunked) for download in failed):
         result["isError"] = True
@@ -127,12 +135,14 @@ def render(
     return result
 
 
-def _said_in_words(picture: JsonObject) -> JsonObject:
+def _empty_picture_notice(picture: JsonObject) -> JsonObject:
+    """Return a text block to replace an image block that holds no base64, which a client would reject."""
     fields = excerpt(start_of(dumps(without(picture, "type"))), 2000)
     return text_block(f"[A picture is not shown, since it holds no base64: {fields}]")
 
 
 def _changes(outcomes: Mapping[Download, SavedOrNot]) -> Iterator[Change]:
+    """Yield the edits that put each download's path, or the reason for its failure, into the result's JSON."""
     splices: dict[Field, list[tuple[InField, str]]] = {}
     for download, outcome in outcomes.items():
         if isinstance(download, Embedded):
@@ -159,11 +169,12 @@ def _text_for(spot: InField, outcome: SavedOrNot) -> str | None:
         return _path_or_reason(outcome)
     if isinstance(outcome, Saved):
         return str(StandIn(str(outcome.path), outcome.sha256 or "", spot.spelling))
-    # A picture that was not saved could not be put back, if its document were written again.
+    # An unsaved `data:` URI stays, since it could not be put back if the model wrote its document again.
     return None if spot.spelling.prefix else _path_or_reason(outcome)
 
 
 def _path_or_reason(outcome: SavedOrNot) -> str:
+    """Return the file's path, or else why it was not saved, followed by its text if it is a short text file."""
     if not isinstance(outcome, NotSaved):
         return str(outcome.path)
     if outcome.content and media.is_text(outcome.content):
@@ -172,7 +183,10 @@ def _path_or_reason(outcome: SavedOrNot) -> str:
 
 
 def _added_beside(field: Field, outcome: SavedOrNot) -> Change:
-    """Return the change that puts a link's path, or the reason that it has none, in the object that has the link."""
+    """Return the edit that adds a link's path, or the reason that it has none, beside the link.
+
+    `download_url` gets `download_url_local_path` or `download_url_download_error`.
+    """
     key, text = (
         (field.key + PATH_SUFFIX, str(outcome.path))
         if not isinstance(outcome, NotSaved)
@@ -183,7 +197,7 @@ def _added_beside(field: Field, outcome: SavedOrNot) -> Change:
         return set_to((*field.place[:-1], key), text)
 
     def add_to_list(holder: JsonObject) -> JsonObject:
-        """A list of links gets a list of the same length."""
+        """Put the text at the link's index in a list that is as long as the list of links."""
         count = len(holder[field.key])
         texts = [*holder[key]] if len(as_list(holder.get(key))) == count else [None] * count
         texts[index] = text
@@ -210,12 +224,13 @@ def _blocks_with_paths(blocks: list[JsonObject], outcomes: Mapping[Download, Sav
 
 
 def _picture_in(block: JsonObject) -> tuple[object, object]:
+    """Return a picture block's media type and base64, for comparing two blocks."""
     holder = as_object(block.get("resource")) or block
     return holder.get("mimeType"), parse_whole(holder.get("data") or holder.get("blob"))
 
 
 def _shown_in_place_of(picture: JsonObject, outcome: SavedOrNot) -> list[JsonObject]:
-    """Return the smaller copy. If none could be made, the original is better than nothing."""
+    """Return the blocks that show a picture: its preview, or else the original if a model's API would accept it."""
     if isinstance(outcome, Saved) and outcome.preview is not None:
         return outcome.preview
     holder = as_object(picture.get("resource")) or picture
@@ -228,17 +243,21 @@ def _shown_in_place_of(picture: JsonObject, outcome: SavedOrNot) -> list[JsonObj
 
 
 def entry_for(file: Saved, text: str | None = None) -> JsonObject:
+    """Return a file's entry for the list of saved files in the structured content."""
     entry = {"path": str(file.path), "name": file.path.name, "size": file.size, "mime_type": file.media_type}
     return entry if text is None else entry | {"text": text}
 
 
 @attrs.frozen
 class _Excerpt:
+    """The text that is shown of one saved file: all of it, or its first lines."""
+
     text: str
     is_whole: bool
 
 
 def _has_more_to_read(file: Saved, shown: _Excerpt | None) -> bool:
+    """Return True if the reader could show the model more of this file than the result does."""
     if shown is not None:
         return not shown.is_whole
     if file.path.parent.name == COPIES_FOLDER:

@@ -1,6 +1,8 @@
-"""Carries out a plan: puts each of its files in the download folder. One file's failure costs the others nothing.
+"""Carries out a plan: puts each of its files in the download folder. One file's failure never affects the others.
 
-Downloads run in tasks of their own, so that a slow one can go on after its result has been given.
+`Saver` saves the files of one result. Each remote download runs in a task of its own, which `RunningDownloads`
+tracks, so that a slow one can go on after the client has its result. The model is then "promised" the path that the
+file will have, and a later call that names that path waits for the download.
 """
 
 import contextlib
@@ -37,21 +39,32 @@ from .partial import PartialFile
 from .pipeline import Arrival, DownloadSink, Piece, receive_file
 from .plan import DownloadPlan
 
+log = logging.getLogger(__name__)
+
+# How many promised downloads may run in the background, and how many failed ones are remembered besides.
 MAX_UNFINISHED = 40
 _KEPT_FAILURES = 40
+# How many of one result's downloads run at once.
+_MAX_CONCURRENT_DOWNLOADS = 4
+# The most base64 characters in the preview of a picture that was too large to show.
+_MAX_PREVIEW_CHARACTERS = 700_000
+_READ_RESOURCE_SECONDS = 45
 
 
 @attrs.define(eq=False)
 class RunningDownload:
+    """One download's task, and its outcome once `has_ended` is set."""
+
     download: Download
     arrival: Arrival
     outcome: SavedOrNot = NotSaved("The download was cancelled.")
     scope: trio.CancelScope = attrs.field(factory=trio.CancelScope)
     has_ended: trio.Event = attrs.field(factory=trio.Event)
+    # The hidden file that reserves the promised path.
     reservation: PartialFile | None = None
 
     async def cancel(self) -> None:
-        """Return once nothing of it is left on disk."""
+        """Cancel the download, and wait until its task has ended and removed its hidden files."""
         self.scope.cancel()
         with trio.CancelScope(shield=True):
             await self.has_ended.wait()
@@ -61,22 +74,31 @@ Save = Callable[[Download, Arrival], Awaitable[SavedOrNot]]
 
 
 class RunningDownloads:
+    """Runs downloads in the background, and tracks those whose paths have been promised.
+
+    `on_saved_late` is called for each file that is saved after its path was promised.
+    """
+
     def __init__(
         self, supervisor: Supervisor, on_saved_late: Callable[[Download, SavedOrNot], Awaitable[None]]
     ) -> None:
         self._supervisor = supervisor
         self._on_saved_late = on_saved_late
-        # Those whose paths were promised, and that are still running or have failed.
+        # The downloads whose paths were promised, and that are still running or have failed.
         self._promised: list[RunningDownload] = []
 
     def start(self, download: Download, save: Save, files: OpenFiles) -> RunningDownload:
+        """Start `save` in a background task, which holds `files` open until it ends."""
         running = RunningDownload(download, Arrival(download.info))
         if not self._supervisor.start_soon(self._run, running, save, OpenFiles().share(files)):
             running.has_ended.set()
         return running
 
     async def outcome_for_now(self, running: RunningDownload, folder: DownloadFolder) -> SavedOrNot:
-        """Return the download's outcome if it has one, and otherwise promise its path."""
+        """Return the download's outcome. If it is still running, reserve its path and return `Unfinished`.
+
+        If too many downloads are unfinished, or no path can be reserved, the download is cancelled.
+        """
         arrival = running.arrival
         async with arrival.naming:
             if not running.has_ended.is_set() and not arrival.is_complete:
@@ -95,7 +117,10 @@ class RunningDownloads:
         return running.outcome
 
     def named_in(self, texts: Iterable[str], is_for_reader: bool) -> RunningDownload | None:
-        """Return a promised file that a call names, if it is not there yet. The reader also takes a name or link."""
+        """Return a promised download, running or failed, whose path is in one of a call's strings.
+
+        For the reader, a running download also matches by its bare file name or its link.
+        """
         for text in texts if self._promised else ():
             for running in reversed(self._promised):
                 path, download = running.arrival.promised, running.download
@@ -126,14 +151,6 @@ class RunningDownloads:
                         self.forget(running)
 
 
-log = logging.getLogger(__name__)
-
-_AT_ONCE = 4
-# The base64 of a picture that had to be made smaller.
-_SMALLER_CHARACTERS = 700_000
-_READ_RESOURCE_SECONDS = 45
-
-
 @attrs.frozen(kw_only=True)
 class Saver:
     """Saves the files of one result."""
@@ -151,7 +168,7 @@ class Saver:
     deadline: float
 
     async def save_all(self, plan: DownloadPlan) -> dict[Download, SavedOrNot]:
-        """Return the outcomes in the plan's order."""
+        """Save every file of the plan, and make the pictures' previews. Return the outcomes in the plan's order."""
         outcomes: dict[Download, SavedOrNot] = {}
         embedded = [download for download in plan.downloads if isinstance(download, Embedded)]
         remote = [download for download in plan.downloads if not isinstance(download, Embedded)]
@@ -164,15 +181,21 @@ class Saver:
                     if isinstance(outcome, Saved) and any(map(self._needs_a_preview, file.spots)):
                         is_small = file.decoded.size <= plan.picture_characters // 4 * 3
                         room = (
-                            plan.picture_characters if is_small else min(plan.picture_characters, _SMALLER_CHARACTERS)
+                            plan.picture_characters
+                            if is_small
+                            else min(plan.picture_characters, _MAX_PREVIEW_CHARACTERS)
                         )
                         nursery.start_soon(self._add_preview, outcome, room)
         outcomes |= await self.save_remote(remote, is_alone=len(remote) == 1)
         return {download: outcomes[download] for download in plan.downloads}
 
     async def save_remote(self, downloads: list[Download], is_alone: bool) -> dict[Download, SavedOrNot]:
-        """Return by the deadline. A download that has not finished by then goes on."""
-        save = functools.partial(self._receive, trio.Semaphore(_AT_ONCE), is_alone)
+        """Run the downloads, and return their outcomes by the deadline. One that is `Unfinished` by then goes on.
+
+        `is_alone` is True if this is the result's only remote file, which may then be named from the call's
+        arguments. Cancelling this call cancels the downloads.
+        """
+        save = functools.partial(self._receive, trio.Semaphore(_MAX_CONCURRENT_DOWNLOADS), is_alone)
         started = [self.running.start(download, save, self.cause.files) for download in downloads]
         try:
             with trio.move_on_at(self.deadline):
@@ -187,13 +210,17 @@ class Saver:
             raise
 
     def _needs_a_preview(self, spot: InField | InBlock) -> bool:
-        """A picture that the model's API rejects can end the conversation, so even a small one is opened first."""
+        """Return True if the spot is a picture that must be validated, and perhaps resized, before it is shown.
+
+        A picture that the model's API rejects can end the conversation. So even a small one is opened first, unless
+        the client repairs pictures itself.
+        """
         if not (isinstance(spot, InBlock) and spot.is_picture):
             return False
         return spot.has_data_prefix or not (spot.stays and self.cause.client.mends_pictures)
 
     def _save_embedded(self, file: Embedded) -> SavedOrNot:
-        """It blocks."""
+        """Decode a file from the result into the download folder, or into its copies if only shown. It blocks."""
         decoded, info, cap = file.decoded, file.info, self.env.max_file_bytes
         content = decoded.head if decoded.size <= HEAD_BYTES else None
         if decoded.size > cap:
@@ -214,9 +241,12 @@ class Saver:
         return saved
 
     async def _add_preview(self, saved: Saved, max_characters: int) -> None:
-        """Give a picture the blocks that show it, in a form that models take. It keeps None if making them fails."""
+        """Set `saved.preview` to blocks that show the picture in a form that models accept.
+
+        The preview is empty for a picture that cannot be shown, and stays None if making it fails for another reason.
+        """
         try:
-            is_svg = media.is_text(saved.head)  # The model gets that as text.
+            is_svg = media.is_text(saved.head)  # The model gets an SVG as text.
             saved.preview = [] if is_svg else [await self.reader.picture_of(saved.path, max_characters)]
         except UnreadableFile:  # No model could have seen it either.
             saved.preview = []
@@ -224,6 +254,7 @@ class Saver:
             log.warning("No smaller copy of %s: %s", saved.path.name, error)
 
     async def _receive(self, slots: trio.Semaphore, is_alone: bool, download: Download, arrival: Arrival) -> SavedOrNot:
+        """Wait for one of `slots`, and download one remote file. A `BridgeError` becomes a `NotSaved`."""
         if isinstance(download, Linked):
             info = download.info if download.info.name else info_from_uri(download.address, download.info.media_type)
             arrival.info = with_name_from_call(info, download.call.arguments) if is_alone else info
@@ -236,6 +267,7 @@ class Saver:
             return NotSaved(str(error), is_over_cap=isinstance(error, TooLarge))
 
     async def _fetch(self, download: Download, is_alone: bool, files: OpenFiles, sink: DownloadSink) -> FileInfo:
+        """Fetch a download into `sink` in the way that its kind needs, and return the file's name and type."""
         if isinstance(download, Chunked):
             return await download.fetch(self.follow_up, sink)
         if isinstance(download, Offered):
@@ -249,12 +281,12 @@ class Saver:
 
     async def _read_resource(self, link: Linked, files: OpenFiles, sink: DownloadSink) -> FileInfo:
         """Fetch a file of the gateway's own with `resources/read`. Nothing local is ever opened for its URI."""
-        with trio.move_on_after(_READ_RESOURCE_SECONDS) as patience:
+        with trio.move_on_after(_READ_RESOURCE_SECONDS) as timeout:
             result = await self.follow_up(READ_RESOURCE, {"uri": link.address}, files)
-        if patience.cancelled_caught:
+        if timeout.cancelled_caught:
             raise FileError(f"The gateway did not send it in {_READ_RESOURCE_SECONDS} s.")
         contents = [as_object(item) for item in as_list(as_object(result).get("contents"))]
-        if len(contents) != 1:  # A folder lists its children so.
+        if len(contents) != 1:  # A folder's resource has an item for each child.
             raise FileError("The resource is not one file.")
         info = attrs.evolve(link.info, media_type=link.info.media_type or as_text(contents[0].get("mimeType")) or None)
         piece = await trio.to_thread.run_sync(_piece_of, contents[0], link, info)
@@ -268,14 +300,15 @@ def origin_of(spot: InField) -> Origin | None:
     field = spot.field
     if not spot.is_whole:
         return Origin(Origin.IN_TEXT, spot.spelling)
-    # `{"name": ..., "content": ...}` is a file, and a path that comes back under `content` may mean any use of it.
+    # `{"name": ..., "content": ...}` is a plain file, and not a document that holds one. A path that later comes
+    # under `content` may be meant in any way, so it must not be replaced by the bytes.
     if not spot.spelling.prefix and (not field.key or (is_content_key(field.key) and len(field.parents) == 1)):
         return None
     return Origin(Origin.key_for(field.key, field.is_in_list), spot.spelling)
 
 
 def _piece_of(contents: JsonObject, link: Linked, info: FileInfo) -> Piece:
-    """Read a resource's contents as they would be read inside a tool's result. It blocks."""
+    """Decode a resource's contents by the same rules as a resource inside a tool's result. It blocks."""
     block = {"type": "resource", "resource": contents | {"uri": link.address, "mimeType": info.media_type}}
     for file in find_embedded([], [block], link.call, shown_characters=0):
         return Piece(0, file.decoded.size, file.decoded.blocks())
@@ -283,6 +316,6 @@ def _piece_of(contents: JsonObject, link: Linked, info: FileInfo) -> Piece:
         raise FileError("The resource holds neither text nor base64.")
     data = parse_whole(contents["text"]).encode(errors="replace")
     if media.is_binary_type(media.stated_type(info.name, info.media_type)) and not data.isascii():
-        raise FileError("The resource holds text, and not the file.")  # Decoding has spoilt its bytes.
+        raise FileError("The resource holds text, and not the file.")  # The server's decoding has corrupted the bytes.
     check_is_the_file(info, data[:HEAD_BYTES])
     return Piece(0, len(data), [data])

@@ -1,4 +1,4 @@
-"""The word lists of `words.toml`, and what they say of a tool's name."""
+"""Loads the word lists of `words.toml`, and uses them to guess from a tool's name what the tool is for."""
 
 import enum
 import functools
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...common.text import regex, words
 
-# Each list's words in order. They are a dict's keys, so that they are also quick to test.
+# The words of each list, in order. They are stored as a dict's keys, so that membership tests are quick too.
 WORDS = {
     name: dict.fromkeys(spaced.split())
     for name, spaced in tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")).items()
@@ -17,6 +17,7 @@ _TOOLKIT = regex(r"[A-Z][A-Za-z0-9]*[_.](?=[A-Z])")
 
 
 def has_any(list_name: str, found: Iterable[str]) -> bool:
+    """Return True if any word in `found` is on the named list of `words.toml`."""
     return not WORDS[list_name].keys().isdisjoint(found)
 
 
@@ -31,7 +32,10 @@ class Purpose(enum.Enum):
 
 @functools.lru_cache(maxsize=256)
 def words_of_tool(tool: str) -> tuple[str, ...]:
-    """Return the words of a tool's name in the singular, without its toolkit's: `BigQuery_ExportTable` is no query."""
+    """Return the words of a tool's name, in the singular and without the toolkit's prefix.
+
+    `BigQuery_ExportTable` gives `("export", "table")`, so that the tool is not mistaken for a query.
+    """
     name = tool.rpartition(":")[2].partition("@")[0]
     toolkit = _TOOLKIT.match(name)
     return tuple(
@@ -41,7 +45,10 @@ def words_of_tool(tool: str) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=256)
 def purpose_of(tool: str) -> Purpose:
-    """The first verb decides, so `export_order_history` makes a file, and `get_export_status` only reads."""
+    """Guess a tool's purpose from its name.
+
+    The first verb decides, so `export_order_history` makes a file, and `get_export_status` only reads.
+    """
     named = words_of_tool(tool)
     verb = [
         word for word in named if any(word in WORDS[kind] for kind in ("reads", "makes", "may_make", "other_verbs"))
