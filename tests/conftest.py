@@ -1,7 +1,9 @@
+import contextlib
 import os
 
 import pytest
 
+from .support.forking import CAN_FORK, open_fork_server
 from .support.world import World, home_variables
 
 
@@ -19,9 +21,15 @@ def home(tmp_path, monkeypatch):
     return home
 
 
+@pytest.fixture(scope="session")
+def fork_server(tmp_path_factory):
+    with open_fork_server(tmp_path_factory.mktemp("fork-server")) if CAN_FORK else contextlib.nullcontext() as server:
+        yield server
+
+
 @pytest.fixture
-async def world(home, nursery):
-    world = World(home, nursery)
+async def world(home, nursery, fork_server, request):
+    world = World(home, nursery, None if request.node.get_closest_marker("cold_start") else fork_server)
     try:
         yield world
     finally:

@@ -1,5 +1,6 @@
 """A private home, and the servers and bridge processes that one test starts."""
 
+import contextlib
 import os
 import shlex
 import socket
@@ -11,6 +12,7 @@ from pathlib import Path
 import trio
 
 from .client import PATIENCE, Client, eventually
+from .forking import ForkedProcess, suits_a_fork
 from .gateway import Gateway
 from .http import fetch, free_port
 from .platforms import WINDOWS
@@ -36,9 +38,27 @@ def assert_offline():
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run this test through tests/offline"
 
 
+async def _communicate(process, stdin):
+    """Return the exit status, stdout and stderr."""
+    stdout, stderr = bytearray(), bytearray()
+
+    async def collect(pipe, output):
+        async with pipe:
+            async for data in pipe:
+                output += data
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(collect, process.stdout, stdout)
+        nursery.start_soon(collect, process.stderr, stderr)
+        async with process.stdin:
+            with contextlib.suppress(trio.BrokenResourceError):
+                await process.stdin.send_all(stdin)
+    return await process.wait(), bytes(stdout), bytes(stderr)
+
+
 class World:
-    def __init__(self, home, nursery):
-        self.home, self.nursery = home, nursery
+    def __init__(self, home, nursery, fork_server=None):
+        self.home, self.nursery, self._fork_server = home, nursery, fork_server
         self.downloads = home / "Downloads/arcade"
         self.state = home / ".arcade/mcp-remote"
         self.scratch = home.parent / "scratch"
@@ -87,11 +107,18 @@ class World:
         self._processes.append(process)
         return process
 
+    async def _spawn_bridge(self, arguments, env, cwd, stderr):
+        command = [BRIDGE, *map(str, arguments)]
+        if self._fork_server is None or not suits_a_fork(self.env | env):
+            return await self.spawn(command, env, cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr)
+        process = ForkedProcess(self._fork_server, command, self.env | env, cwd or self.home, stderr)
+        self._processes.append(process)
+        return process
+
     async def start(self, url, *options, era="handshake", cwd=None, **env):
         log = self.home.parent / f"bridge-{len(self._processes)}.log"
         with log.open("wb") as stderr:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
-            client = Client(await self.spawn([BRIDGE, url, *map(str, options)], env, cwd, **pipes), log, era)
+            client = Client(await self._spawn_bridge([url, *options], env, cwd, stderr), log, era)
         self.nursery.start_soon(client.read_forever)
         self._clients.append(client)
         return client
@@ -102,16 +129,12 @@ class World:
         return await client.open()
 
     async def run(self, *arguments, stdin=b"", cwd=None, as_bytes=False, **env):
-        with trio.fail_after(PATIENCE):
-            done = await trio.run_process(
-                [BRIDGE, *map(str, arguments)],
-                env=self.env | env,
-                cwd=cwd or self.home,
-                stdin=stdin,
-                capture_stdout=True,
-                capture_stderr=True,
-                check=False,
-            )
+        process = await self._spawn_bridge(arguments, env, cwd, subprocess.PIPE)
+        try:
+            with trio.fail_after(PATIENCE):
+                done = subprocess.CompletedProcess(arguments, *await _communicate(process, stdin))
+        finally:
+            process.kill()
         done.stdout = done.stdout if as_bytes else done.stdout.decode().replace(os.linesep, "\n")
         done.stderr = done.stderr.decode().replace(os.linesep, "\n")
         assert "Traceback" not in done.stderr, done.stderr

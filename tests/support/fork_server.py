@@ -1,0 +1,67 @@
+"""Imports the bridge once, and forks a bridge for each request. Usage: fork_server.py SOCKET_DESCRIPTOR
+
+A child runs the installed script's `main`, and ends as any Python program does. `forking.py` is the other side.
+"""
+
+import gc
+import importlib
+import json
+import os
+import pkgutil
+import socket
+import sys
+import tempfile
+
+import mcp_remote_trio
+from mcp_remote_trio.__main__ import main
+
+# Only the reader's own process needs the first. The others need large libraries that few tests use.
+LEFT_OUT = (".reader.formats", ".reader.child", ".jose")
+LIBRARIES = ("filelock", "filetype", "msgspec", "pathvalidate", "email.message", "encodings.idna")
+
+
+def import_the_bridge():
+    modules = pkgutil.walk_packages(mcp_remote_trio.__path__, "mcp_remote_trio.")
+    for name in [*(module.name for module in modules), *LIBRARIES]:
+        if not any(part in name for part in LEFT_OUT):
+            importlib.import_module(name)
+    gc.freeze()  # A collection in a child would copy every page.
+
+
+def serve(channel):
+    """Return only in a child. A child is reaped only on request, so its id is safe to signal until then."""
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(channel, 2**20, 4)
+        if not message:
+            sys.exit()
+        request = json.loads(message)
+        if "reap" in request:
+            answer = os.waitstatus_to_exitcode(os.waitpid(request["reap"], 0)[1])
+        elif (answer := os.fork()) == 0:
+            return request, descriptors
+        for descriptor in descriptors:
+            os.close(descriptor)
+        channel.send(str(answer).encode())
+
+
+def become(request, descriptors):
+    *standard, lifeline = descriptors
+    os.set_inheritable(lifeline, False)
+    for number, descriptor in enumerate(standard):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    os.chdir(request["cwd"])
+    os.environ.clear()
+    os.environ.update(request["env"])
+    sys.argv = request["command"]
+    tempfile.tempdir = None
+    sys.modules["trio._core._run"]._r.seed()  # Or every child would schedule its tasks in the same order.
+
+
+if __name__ == "__main__":
+    import_the_bridge()
+    with socket.socket(fileno=int(sys.argv[1])) as channel:
+        channel.send(b"0")
+        child = serve(channel)
+    become(*child)
+    main()
