@@ -10,7 +10,7 @@ from mcp_remote_trio.protocol.messages import Request
 from .support.client import eventually
 from .support.gateway import Refuse
 from .support.in_process import bridge_to, bytes_kept_by
-from .transports.test_contract import BASE64_PARAM
+from .support.schemas import BASE64_PARAM
 
 
 @pytest.fixture

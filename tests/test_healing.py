@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from .files import test_chunks
+from .support import chunked
 from .support.client import eventually, text_of
-from .transports.test_contract import BASE64_PARAM
+from .support.schemas import BASE64_PARAM
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="limits another process, or reads /proc")
 PDF = b"%PDF-1.4\n" + bytes(range(256)) * 4000
@@ -110,10 +110,10 @@ async def test_a_file_one_byte_over_its_cap_is_measured_in_bytes(world, gateway)
 
 
 async def test_a_hidden_chunk_tool_still_serves_downloads(world):
-    client = await world.connect(await test_chunks.drive(world), "--ignore-tool", "*Chunk")
-    assert test_chunks.CHUNK not in await client.tools()
-    await client.call(test_chunks.DOWNLOAD)
-    assert world.saved() == {"film.mp4": test_chunks.CONTENT}
+    client = await world.connect(await chunked.drive(world), "--ignore-tool", "*Chunk")
+    assert chunked.CHUNK not in await client.tools()
+    await client.call(chunked.DOWNLOAD)
+    assert world.saved() == {"film.mp4": chunked.CONTENT}
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have no such heaps")

@@ -23,12 +23,12 @@ from mcp_remote_trio.blobs.message_buffer import MessageBuffer
 from mcp_remote_trio.common.tasks import open_supervisor
 from mcp_remote_trio.transports.stdio import StdioClient
 
-from .files import test_chunks
+from .support import chunked
 from .support.client import CAPABILITIES, PATIENCE, eventually
 from .support.gateway import META, STATELESS, Refuse
 from .support.http import Server
 from .support.in_process import bridge_to
-from .transports.test_contract import BASE64_PARAM
+from .support.schemas import BASE64_PARAM
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -69,9 +69,9 @@ class Scenario:
             "upload": lambda call: self._strike({}),
             "embedded": lambda call: self._strike({"filename": "a.pdf", "content": b64(CONTENT)}),
             "export": lambda call: {"download_url": f"{self.file_host.root}/a.pdf"},
-            test_chunks.DOWNLOAD: lambda call: notice | {"recommended_chunk_size": PIECE},
-            test_chunks.CHUNK: self._chunk,
-            test_chunks.PAGED: self._page,
+            chunked.DOWNLOAD: lambda call: notice | {"recommended_chunk_size": PIECE},
+            chunked.CHUNK: self._chunk,
+            chunked.PAGED: self._page,
         }
         for name, run in tools.items():
             gateway.add_tool(name, run, BASE64_PARAM if name == "upload" else None)
@@ -235,12 +235,10 @@ async def test_a_cancellation_at_any_step_leaves_nothing(
     gateway = await world.gateway(era, transport)
     scenario, rng = Scenario(gateway, 2 * CLIENT_SECONDS * (kind == "late")), random.Random(kind)
     await scenario.file_host.start(world.nursery)
-    tool = {"url": "export", "late": "export", "chunks": test_chunks.DOWNLOAD, "pages": test_chunks.PAGED}.get(
-        kind, kind
-    )
+    tool = {"url": "export", "late": "export", "chunks": chunked.DOWNLOAD, "pages": chunked.PAGED}.get(kind, kind)
     arguments = {"file_path": str(world.file("up.pdf", CONTENT))} if kind == "upload" else {}
 
-    monkeypatch.setattr("mcp_remote_trio.files.calls._LEAST_SECONDS", 0)
+    monkeypatch.setattr("mcp_remote_trio.files.calls._MIN_DOWNLOAD_SECONDS", 0)
     env = {"client_call_seconds": CLIENT_SECONDS if kind in ("kept", "late") else None}
 
     async with bridge_to(gateway, download_hosts=("127.0.0.1",), **env) as host, open_supervisor() as supervisor:

@@ -37,3 +37,18 @@ def expire(world, authority):
         entry["sign_in"]["expires_at"] = 1
     (world.state / "credentials.json").write_text(json.dumps(document))
     authority.access.clear()
+
+
+def change_tokens(authority, change):
+    issue = authority._token
+
+    def changed(exchange, form):
+        status, answer = issue(exchange, form)
+        return status, change(answer) if status == 200 else answer
+
+    authority._token = changed
+
+
+async def works(world, gateway, *options, **env):
+    client = await world.connect(gateway, *options, ARCADE_AUTO_LOGIN="0", **env)
+    return (await client.call("echo", a=1)).get("structuredContent") == {"a": 1}

@@ -6,9 +6,7 @@ import pytest
 from joserfc import jwk, jws
 
 from ..support.client import eventually
-from .steps import login, only_sign_in, stored
-from .test_providers import change_tokens, works
-from .test_storage import keychain  # noqa: F401
+from .steps import change_tokens, login, only_sign_in, stored, works
 
 JWT = "eyJhbGciOiJub25lIn0.%s.c2ln"
 
@@ -58,7 +56,7 @@ async def test_a_server_that_ignores_the_proof_gets_a_bearer_token(world, gatewa
     assert await works(world, gateway, "--dpop")
 
 
-async def test_the_key_is_kept_like_a_token(world, gateway, binds_tokens, keychain):  # noqa: F811
+async def test_the_key_is_kept_like_a_token(world, gateway, binds_tokens, keychain):
     await login(world, gateway.url, "--dpop", **keychain.env)
     assert "PRIVATE" not in json.dumps(stored(world))
     assert await works(world, gateway, **keychain.env)

@@ -13,7 +13,7 @@ from mcp_remote_trio.auth.sign_in.callback import DEFAULT_PORT
 from ..support.client import eventually
 from ..support.http import free_port, is_listening
 from ..support.oauth import AuthorizationServer
-from .steps import expire, login, only_sign_in
+from .steps import change_tokens, expire, login, only_sign_in, works
 
 OPENID = {"scopes_supported": ["openid", "offline_access"]}
 
@@ -31,21 +31,6 @@ def answer_first(server, path, respond):
         await (exchange.reply(*reply) if reply else handle(exchange))
 
     server.handle = intercept
-
-
-def change_tokens(authority, change):
-    issue = authority._token
-
-    def changed(exchange, form):
-        status, answer = issue(exchange, form)
-        return status, change(answer) if status == 200 else answer
-
-    authority._token = changed
-
-
-async def works(world, gateway, *options, **env):
-    client = await world.connect(gateway, *options, ARCADE_AUTO_LOGIN="0", **env)
-    return "content" in await client.call("echo")
 
 
 # The client's own authentication
@@ -84,7 +69,7 @@ async def test_any_lasting_refusal_of_a_refresh_leads_to_a_sign_in(world, gatewa
     client = await world.start(gateway.url)
     opening = await client.begin_opening()
     await world.approve(1)
-    await (await client.open(opening=opening)).call("echo")
+    assert (await (await client.open(opening=opening)).call("echo", a=1))["structuredContent"] == {"a": 1}
 
 
 @pytest.mark.parametrize("page", [(200, b"<html>Join our Wi-Fi"), (403, b"<html>Blocked")], ids=str)

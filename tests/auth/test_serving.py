@@ -6,7 +6,7 @@ import socket
 import pytest
 import trio
 
-from ..files import test_chunks
+from ..support import chunked
 from ..support.client import eventually
 from ..support.gateway import Refuse
 from ..support.http import fetch
@@ -309,18 +309,18 @@ async def test_when_the_grant_ends_between_a_download_and_its_chunks_only_the_ch
     def notice(call):
         authority.access.clear()
         authority.refresh.clear()
-        return test_chunks.NOTICE
+        return chunked.NOTICE
 
-    gateway.add_tool(test_chunks.DOWNLOAD, notice)
-    gateway.add_tool(test_chunks.CHUNK, lambda call: test_chunks.chunk(call.arguments))
+    gateway.add_tool(chunked.DOWNLOAD, notice)
+    gateway.add_tool(chunked.CHUNK, lambda call: chunked.chunk(call.arguments))
     await login(world, gateway.url)
     client = await world.connect(gateway)
     await client.call("echo")
-    call = await client.begin("tools/call", name=test_chunks.DOWNLOAD, arguments={})
+    call = await client.begin("tools/call", name=chunked.DOWNLOAD, arguments={})
     await world.approve(1)
     await client.reply_to(call)
-    assert world.saved() == {"film.mp4": test_chunks.CONTENT}
-    assert len(gateway.calls(test_chunks.DOWNLOAD)) == 1
+    assert world.saved() == {"film.mp4": chunked.CONTENT}
+    assert len(gateway.calls(chunked.DOWNLOAD)) == 1
 
 
 async def test_a_download_from_the_gateway_renews_its_token(world, gateway, authority):

@@ -13,28 +13,6 @@ from ..support.world import TESTS
 from .steps import expire, login, only_sign_in, stored
 
 
-class Keychain:
-    """A keyring in a file, and the variables that make a bridge use it."""
-
-    def __init__(self, folder):
-        self._path = folder / "keyring.json"
-        (folder / "file_keyring.py").write_text((TESTS / "support/file_keyring.py").read_text())
-        self.env = {
-            "PYTHONPATH": str(folder),
-            "PYTHON_KEYRING_BACKEND": "file_keyring.FileKeyring",
-            "TEST_KEYRING": str(self._path),
-            "ARCADE_USE_KEYCHAIN": "on",
-        }
-
-    def entries(self):
-        return json.loads(self._path.read_text())
-
-
-@pytest.fixture
-def keychain(tmp_path):
-    return Keychain(tmp_path)
-
-
 def mode_of(path):
     return stat.S_IMODE(path.stat().st_mode)
 
@@ -131,7 +109,8 @@ async def test_a_kill_during_a_keychain_write_leaves_the_old_tokens(world, gatew
     killed = await world.start(gateway.url, **keychain.env, TEST_KEYRING_DIES="1")
     await killed.begin_opening()
     await killed.exit_status()
-    await (await world.connect(gateway, **keychain.env, ARCADE_AUTO_LOGIN="0")).call("echo")
+    client = await world.connect(gateway, **keychain.env, ARCADE_AUTO_LOGIN="0")
+    assert (await client.call("echo", a=1))["structuredContent"] == {"a": 1}
 
 
 async def test_tokens_move_to_the_keychain_on_the_next_write(world, gateway, authority, keychain):

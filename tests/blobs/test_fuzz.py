@@ -8,18 +8,9 @@ from mcp_remote_trio.blobs.decoding import decode_base64
 from mcp_remote_trio.errors import MessageError
 
 from ..support.fuzzing import cases, damage, split
-from .test_round_trip import ESCAPINGS, FORMS, awkward_text, close_spools, spool, written  # noqa: F401
+from .values import ESCAPINGS, FORMS, random_json, spool, written
 
 REFUSED = object()
-
-
-def random_json(rng, depth=0):
-    kinds = [awkward_text, awkward_text, lambda rng: rng.choice([None, True, -1, 2**70, 0.1, 1e-7])]
-    if depth < 3:
-        kinds.append(lambda rng: [random_json(rng, depth + 1) for _ in range(rng.randrange(3))])
-        kinds.append(lambda rng: {awkward_text(rng): random_json(rng, depth + 1) for _ in range(rng.randrange(3))})
-        kinds.append(lambda rng: json.dumps(random_json(rng, depth + 1)))
-    return rng.choice(kinds)(rng)
 
 
 def test_a_message_is_read_as_json_reads_it_or_refused_as_json_refuses_it():

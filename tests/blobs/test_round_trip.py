@@ -4,61 +4,14 @@ import random
 
 import pytest
 
-from mcp_remote_trio.blobs.codec import MAX_DEPTH, decode, dumps, encode, loads
+from mcp_remote_trio.blobs.codec import MAX_DEPTH, decode, dumps, loads
 from mcp_remote_trio.blobs.decoding import decode_base64
 from mcp_remote_trio.blobs.disk import Span
 from mcp_remote_trio.blobs.message_buffer import MessageBuffer
-from mcp_remote_trio.blobs.spool import RunScanner, Spool
 from mcp_remote_trio.blobs.text import LongText
-from mcp_remote_trio.common.open_files import OpenFiles
 from mcp_remote_trio.errors import MessageError
 
-# Short enough that small documents are full of runs.
-MIN_RUN = 16
-FORMS = {
-    "standard": base64.b64encode,
-    "url-safe": base64.urlsafe_b64encode,
-    "unpadded": lambda content: base64.b64encode(content).rstrip(b"="),
-    "wrapped": base64.encodebytes,
-    "crlf": lambda content: base64.encodebytes(content).replace(b"\n", b"\r\n"),
-}
-ESCAPINGS = [
-    lambda text: text,
-    lambda text: text.replace("/", "\\/"),
-    lambda text: text.replace("+", "\\u002B").replace("=", "\\u003d"),
-]
-FILES = OpenFiles()
-
-
-@pytest.fixture(autouse=True)
-def close_spools():
-    yield
-    close_earlier_spools()
-
-
-def close_earlier_spools():
-    FILES.close()
-    FILES.is_closed = False
-
-
-def spool(*pieces):
-    close_earlier_spools()
-    scanner = RunScanner(MIN_RUN)
-    scanned = [found for piece in pieces[:-1] for found in scanner.feed([piece])]
-    return Spool(FILES).finish([*scanned, *scanner.feed([pieces[-1]], final=True)])
-
-
-def written(value):
-    wire = encode(value)
-    source = b"".join(wire.blocks())
-    assert len(source) == wire.size
-    return json.loads(source)
-
-
-def awkward_text(rng):
-    fragments = ["\\" * rng.randrange(40), '"', "\n", "é😀", "\ud800", "=", " ", "data:a/b;base64,", "Z" + "0" * 40]
-    fragments += [form(rng.randbytes(rng.randrange(40))).decode() for form in FORMS.values()]
-    return "".join(rng.choices(fragments, k=rng.randrange(6)))
+from .values import ESCAPINGS, FORMS, awkward_text, spool, written
 
 
 def test_values_are_unchanged_at_every_split_point():

@@ -9,8 +9,7 @@ from mcp_remote_trio.blobs.codec import encode
 from mcp_remote_trio.blobs.unparsed import Unparsed, pieces_of_string
 
 from ..support.fuzzing import cases, damage
-from .test_fuzz import random_json
-from .test_round_trip import awkward_text
+from .values import awkward_text, random_json
 
 
 @pytest.fixture(autouse=True)

@@ -5,11 +5,11 @@ import os
 
 import pytest
 
-from ..files.test_uploads import UPLOAD
 from ..support import samples
 from ..support.client import eventually
 from ..support.platforms import needs_symlinks, unix_only
 from ..support.samples import b64
+from ..support.uploading import UPLOAD
 
 PICTURE, CSV = samples.picture(8, 8), b"fruit,count\n" + b"pears,12\n" * 9000
 

@@ -13,12 +13,12 @@ from mcp_remote_trio import __version__
 from mcp_remote_trio.cli.options import WrittenOptions
 from mcp_remote_trio.cli.parsing import COMMANDS, parse_arguments
 
-from ..files.test_chunks import DOWNLOAD, drive
-from ..files.test_uploads import UPLOAD
+from ..support.chunked import DOWNLOAD, drive
 from ..support.client import eventually
 from ..support.http import free_port
 from ..support.oauth import AuthorizationServer
 from ..support.terminal import Terminal, needs_terminal
+from ..support.uploading import UPLOAD
 from ..support.world import BRIDGE
 
 ESCAPES = "\x1b[2J\x9b\u202e[bold]"

@@ -9,8 +9,7 @@ from ..support.http import free_port
 from ..support.oauth import AuthorizationServer
 from ..support.terminal import Terminal, needs_terminal
 from ..support.world import BRIDGE
-from .test_install import COMMENTED
-from .test_install_again import URL, cursor_has, in_cursor
+from .configs import COMMENTED, URL, cursor_has, in_cursor
 
 
 async def protected(world):

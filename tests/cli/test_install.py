@@ -12,6 +12,7 @@ from mcp_remote_trio.errors import ConfigError
 from ..support.fuzzing import cases
 from ..support.platforms import needs_symlinks
 from ..support.world import BRIDGE
+from .configs import COMMENTED
 
 URL = "https://mcp.files.example/mcp"
 PLACES = {
@@ -64,16 +65,6 @@ async def test_a_repeat_changes_nothing(world, client):
     await install(world, client)
     assert "already" in (await install(world, client)).stdout
     assert not list(path.parent.glob("*.backup*"))
-
-
-COMMENTED = """// mine
-{
-\t"inputs": ["a // b", "}"], /* keep */
-\t"servers": {
-\t\t"other": {"command": "x"} // why
-\t},
-}
-"""
 
 
 @needs_symlinks

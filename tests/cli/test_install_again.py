@@ -11,16 +11,7 @@ from mcp_remote_trio.cli.install.entry import Entry
 from ..support.client import eventually
 from ..support.terminal import Terminal, needs_terminal
 from ..support.world import BRIDGE
-
-URL = "https://mcp.files.example/mcp"
-
-
-def cursor_has(world, **servers):
-    return world.file(".cursor/mcp.json", json.dumps({"mcpServers": servers}, indent=2).encode())
-
-
-def in_cursor(world):
-    return json.loads((world.home / ".cursor/mcp.json").read_text())["mcpServers"]
+from .configs import URL, cursor_has, in_cursor
 
 
 async def test_earlier_options_stay_and_the_change_is_shown(world):

@@ -16,7 +16,7 @@ from ..support.client import payload_of, text_of
 from ..support.gateway import arcade_result
 from ..support.in_process import bridge_to
 from ..support.samples import b64
-from ..transports.test_contract import BASE64_PARAM
+from ..support.schemas import BASE64_PARAM
 
 CODEX = "codex-mcp-client"
 ROWS = [{"city": "Zürich", "id": number, "share": 1.0, "note": "a, b"} for number in range(6000)]

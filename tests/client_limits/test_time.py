@@ -14,7 +14,7 @@ from ..support.client import eventually, text_of
 from ..support.gateway import Refuse
 from ..support.http import Server
 from ..support.in_process import after_exactly, bridge_to, until
-from ..transports.test_contract import BASE64_PARAM
+from ..support.schemas import BASE64_PARAM
 
 WAIT, READ = "mcp_remote_wait", "mcp_remote_read_file"
 DESKTOP = {"clientInfo": {"name": "claude-ai"}}

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 import trio
 
-from ..files.test_uploads import UPLOAD
 from ..support.client import Client, text_of
 from ..support.samples import b64
+from ..support.uploading import UPLOAD
 from ..support.world import TESTS
 
 pytestmark = pytest.mark.skipif("BUNDLE_DIR" not in os.environ, reason="needs an unpacked bundle in BUNDLE_DIR")

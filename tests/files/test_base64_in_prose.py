@@ -13,8 +13,7 @@ from mcp_remote_trio.files.media import ends_as_its_format_does
 
 from ..support import samples
 from ..support.samples import b64
-from .test_finding import text_result
-from .test_results import result_of, sample
+from .results import result_of, sample, text_result
 
 HEADING = "Contents of a.png (base64):\n"
 # With no padding, which would show where it ends.

@@ -12,12 +12,7 @@ from mcp_remote_trio.files.uploads.walk import find_file_parameters, may_offer_p
 from mcp_remote_trio.protocol import schemas
 from mcp_remote_trio.tools.rules import NO_RULES, Form
 
-STRING = {"type": "string"}
-BYTES = STRING | {"description": "Base64-encoded content."}
-
-
-def said(description, **more):
-    return STRING | {"description": description} | more
+from ..support.schemas import BYTES, STRING, said
 
 
 def tool_with(properties, description="", name="tool", **rest):

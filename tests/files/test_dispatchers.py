@@ -5,11 +5,11 @@ import json
 import pytest
 
 from ..support import samples
+from ..support.chunked import CHUNK, CONTENT, DOWNLOAD, PAGED, drive, page_of
 from ..support.client import text_of
 from ..support.dispatching import SHAPES, Dispatching, filled
 from ..support.gateway import arcade_result
 from ..support.samples import b64
-from .test_chunks import CHUNK, CONTENT, DOWNLOAD, PAGED, drive, page_of
 
 PDF, PNG = samples.pdf(*["Words"] * 9), samples.picture(32, 32)
 UPLOAD = {

@@ -12,20 +12,15 @@ from mcp_remote_trio.files.downloads.folder import DownloadFolder
 from mcp_remote_trio.files.downloads.names import FileInfo, choose_name
 from mcp_remote_trio.files.saved_files import SavedFiles
 
-from ..support import samples
+from ..support import chunked, samples
 from ..support.client import text_of
 from ..support.gateway import arcade_result
 from ..support.samples import b64
-from . import test_chunks
-from .test_results import result_of, sample, stand_in_in
+from .results import result_of, sample, stand_in_in, text_result
 
 PDF, CSV = samples.pdf("Words"), b"fruit,count\npears,12\nplums,7\n"
 MP3 = b"\xff\xfb\x90\x64" + random.Random(0).randbytes(900)
 JSON_TYPE = {"Content-Type": "application/json"}
-
-
-def text_result(*texts):
-    return {"content": [{"type": "text", "text": text} for text in texts]}
 
 
 @pytest.mark.parametrize(
@@ -164,8 +159,8 @@ async def test_part_of_a_picture_is_named_as_one(world, key, beside):
 async def test_the_first_page_of_a_huge_file_is_kept(world, arguments):
     gateway = await world.gateway()
     page = {"name": "a.pdf", "content": b64(PDF), "total_size": 400 * 2**20, "next_offset": len(PDF), "is_final": False}
-    gateway.add_tool(test_chunks.PAGED, lambda call: page)
-    result = await (await world.connect(gateway)).call(test_chunks.PAGED, **arguments)
+    gateway.add_tool(chunked.PAGED, lambda call: page)
+    result = await (await world.connect(gateway)).call(chunked.PAGED, **arguments)
     assert world.saved() == {"a.pdf.from-0.part": PDF}
     assert ("over the limit" in text_of(result)) == (not arguments)
 
@@ -201,11 +196,11 @@ async def test_a_tasks_result_that_failed_to_save_is_tried_again(world):
 
 
 async def test_a_chunked_downloads_notice_is_searched_like_any_result(world):
-    gateway, thumbnail = await test_chunks.drive(world), sample("png", 600_000)
-    notice = test_chunks.NOTICE | {"thumbnail_base64": base64.encodebytes(thumbnail).decode()}
-    gateway.add_tool(test_chunks.DOWNLOAD, lambda call: notice)
-    result = await (await world.connect(gateway)).call(test_chunks.DOWNLOAD)
-    assert world.saved() == {"film.mp4": test_chunks.CONTENT, "film-thumbnail.png": thumbnail}
+    gateway, thumbnail = await chunked.drive(world), sample("png", 600_000)
+    notice = chunked.NOTICE | {"thumbnail_base64": base64.encodebytes(thumbnail).decode()}
+    gateway.add_tool(chunked.DOWNLOAD, lambda call: notice)
+    result = await (await world.connect(gateway)).call(chunked.DOWNLOAD)
+    assert world.saved() == {"film.mp4": chunked.CONTENT, "film-thumbnail.png": thumbnail}
     assert json.loads(result["content"][0]["text"])["thumbnail_base64"] == str(world.downloads / "film-thumbnail.png")
 
 

@@ -9,7 +9,7 @@ import pytest
 from ..support.client import text_of
 from ..support.http import fetch, free_port
 from ..support.samples import b64, picture
-from .test_detection import BYTES, STRING, said
+from ..support.schemas import BYTES, STRING, said
 
 PDF = b"%PDF-1.7 some bytes \xfb\xff"
 PART = {"type": "object", "properties": {"name": STRING, "content_base64": BYTES}}

@@ -12,7 +12,7 @@ from mcp_remote_trio.files.history import History, HistoryEntry
 
 from ..support import samples
 from ..support.platforms import needs_modes
-from .test_detection import BYTES
+from ..support.schemas import BYTES
 
 SAMPLE = Path(__file__).with_name("history-v1.jsonl")
 

@@ -6,7 +6,7 @@ from mcp_remote_trio.files.paths import looks_local, plain_spelling
 
 from ..support.client import text_of
 from ..support.platforms import windows_only
-from .test_uploads import UPLOAD, refusal
+from ..support.uploading import UPLOAD, refusal
 
 ENVIRON = {"USERPROFILE": r"C:\Users\Ann", "USERNAME": "Ann", "ARCADE_API_KEY": "hush"}
 ON_WINDOWS = {

@@ -18,8 +18,8 @@ from mcp_remote_trio.protocol.messages import Request
 from ..support import samples
 from ..support.client import eventually, text_of
 from ..support.platforms import WINDOWS, needs_symlinks, unix_only
+from ..support.schemas import BYTES
 from ..support.world import BRIDGE
-from .test_detection import BYTES
 
 PICTURE = samples.picture(8, 8)
 # In two pieces, so that no scanner takes this file for a leak.

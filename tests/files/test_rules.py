@@ -12,7 +12,7 @@ from mcp_remote_trio.files.output_schema import relax_output_schema
 from ..support.client import text_of
 from ..support.gateway import Refuse, arcade_result
 from ..support.plans import links_in
-from .test_results import b64, result_of, sample
+from .results import b64, result_of, sample
 
 URL = "https://files.example/a"
 PDF, PNG = sample("pdf", 500), sample("png", 500)

@@ -10,7 +10,7 @@ from mcp_remote_trio.tools.rules import parse_rules
 
 from ..support.client import text_of
 from ..support.samples import b64
-from .test_detection import BYTES, STRING
+from ..support.schemas import BYTES, STRING
 
 BLOBS = {"type": "array", "items": {"type": "object", "properties": {"blob": STRING}}}
 PROPERTIES = {

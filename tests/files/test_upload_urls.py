@@ -13,7 +13,7 @@ from ..support.client import text_of
 from ..support.dispatching import Dispatching, filled
 from ..support.gateway import arcade_result
 from ..support.http import Server
-from .test_detection import BYTES, STRING
+from ..support.schemas import BYTES, STRING
 
 CASES = json.loads(Path(__file__).with_name("upload-urls.json").read_text())
 PICTURE = b"\x89PNG\r\n\x1a\n".ljust(1024, b"x")

@@ -10,10 +10,7 @@ import trio
 from ..support.client import text_of
 from ..support.http import fetch, free_port
 from ..support.platforms import needs_symlinks, unix_only
-
-STRING = {"type": "string"}
-BYTES = STRING | {"description": "The file's content, base64-encoded."}
-UPLOAD = {"filename": STRING, "mime_type": STRING, "file_content_base64": BYTES}
+from ..support.uploading import BYTES, STRING, UPLOAD, refusal
 
 
 @pytest.fixture
@@ -22,12 +19,6 @@ async def gateway(world):
     gateway.page_size = 1
     gateway.add_tool("upload", lambda call: {}, UPLOAD, required=UPLOAD)
     return gateway
-
-
-async def refusal(client, path):
-    result = await client.call("upload", file_content_path=str(path))
-    assert result.get("isError"), path
-    return text_of(result)
 
 
 async def test_a_path_on_a_later_page_is_shown_and_sent_without_a_listing(world, gateway):

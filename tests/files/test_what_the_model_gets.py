@@ -12,8 +12,8 @@ from ..support import samples
 from ..support.client import text_of
 from ..support.gateway import arcade_result
 from ..support.samples import b64
-from ..transports.test_contract import BASE64_PARAM
-from .test_results import result_of
+from ..support.schemas import BASE64_PARAM
+from .results import result_of
 
 SAVED_FILES = "mcp_remote_saved_files"
 CSV = b"fruit,count\npears,12\nplums,7\nfigs,301\n"

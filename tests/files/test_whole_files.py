@@ -18,7 +18,7 @@ from ..support.client import text_of
 from ..support.file_server import FileServer
 from ..support.http import Server
 from ..support.samples import b64, pdf, picture
-from .test_results import result_of
+from .results import result_of
 
 PDF = b"%PDF-1.7\n" + random.Random(0).randbytes(100_000)
 PAGE_BYTES = 16384

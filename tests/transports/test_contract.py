@@ -10,13 +10,13 @@ import trio
 
 from ..support.client import eventually
 from ..support.gateway import IDENTITY, META, Refuse
+from ..support.schemas import BASE64_PARAM
 
 ERAS = ("handshake", "stateless")
 PAIRINGS = list(itertools.product(("json", "sse", "legacy", "ws"), ERAS, ERAS))
 WATCHED = "file:///watched"
 WANTED = {"toolsListChanged": True, "resourceSubscriptions": [WATCHED]}
 TOOLS_CHANGED = "notifications/tools/list_changed"
-BASE64_PARAM = {"file_base64": {"type": "string", "description": "The file, base64-encoded."}}
 
 
 @pytest.fixture(params=PAIRINGS, ids="-".join)

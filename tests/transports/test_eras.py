@@ -14,7 +14,7 @@ from mcp_remote_trio.protocol.versions import result_type
 from ..support.client import CAPABILITIES, eventually
 from ..support.gateway import META, STATELESS, NeedsInput, Refuse
 from ..support.in_process import bridge_to
-from .test_odd_gateways import on_first
+from .intercepts import on_first
 
 ERAS = ("handshake", "stateless")
 

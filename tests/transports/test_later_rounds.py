@@ -3,7 +3,7 @@
 import pytest
 
 from ..support.client import text_of
-from .test_contract import BASE64_PARAM
+from ..support.schemas import BASE64_PARAM
 
 
 @pytest.fixture

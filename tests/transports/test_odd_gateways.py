@@ -8,24 +8,9 @@ import trio
 import trustme
 
 from ..support.client import eventually
-from .test_relay import JSON, answer, cut_stream, on_call
-from .test_run_once import error_for
+from .intercepts import JSON, answer, cut_stream, error_for, on_call, on_first
 
 TOOLS_CHANGED = "notifications/tools/list_changed"
-
-
-def on_first(gateway, method, respond):
-    hits = []
-
-    async def intercept(exchange):
-        if hits or exchange.json.get("method") != method:
-            return False
-        hits.append(exchange)
-        await respond(exchange)
-        return True
-
-    gateway.intercept = intercept
-    return hits
 
 
 @pytest.mark.parametrize(

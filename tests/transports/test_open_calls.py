@@ -6,7 +6,7 @@ import types
 import pytest
 import trio
 
-from ..files.test_chunks import CHUNK, DOWNLOAD, NOTICE
+from ..support.chunked import CHUNK, DOWNLOAD, NOTICE
 from ..support.client import CAPABILITIES, eventually, text_of
 from ..support.gateway import META, STATELESS, arcade_result
 

@@ -6,7 +6,7 @@ import trio
 
 from ..support.client import eventually
 from ..support.gateway import Refuse
-from .test_relay import JSON, answer, on_call
+from .intercepts import JSON, answer, on_call
 
 
 @pytest.mark.parametrize("refusal", [None, (400, b"Bad Request: Server not initialized"), (404, b"gone")])
@@ -144,7 +144,7 @@ async def test_redirects_on_the_same_origin_are_followed(world):
     add_redirects(gateway, {"/old": (308, "/older"), "/older": (307, "/mcp")})
     client = await world.start(gateway.root + "/old")
     await client.open()
-    await client.call("echo")
+    assert (await client.call("echo", a=1))["structuredContent"] == {"a": 1}
 
 
 async def test_a_redirect_to_another_origin_is_refused(world):

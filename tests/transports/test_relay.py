@@ -11,27 +11,7 @@ from ..support.client import CAPABILITIES, IDENTITY, eventually
 from ..support.gateway import Refuse
 from ..support.http import free_port
 from ..support.platforms import PRINT_FILE
-
-JSON = {"Content-Type": "application/json"}
-
-
-def on_call(gateway, respond, times=1):
-    """Have `respond` answer the next few tool calls in the gateway's place."""
-    hits = []
-
-    async def intercept(exchange):
-        if exchange.json.get("method") != "tools/call" or len(hits) >= times:
-            return False
-        hits.append(exchange)
-        await respond(exchange)
-        return True
-
-    gateway.intercept = intercept
-    return hits
-
-
-def answer(exchange, result):
-    return {"jsonrpc": "2.0", "id": exchange.json["id"], "result": result}
+from .intercepts import JSON, answer, cut_stream, on_call
 
 
 async def test_unknown_methods_and_fields_cross_and_nothing_is_added(world):
@@ -122,11 +102,6 @@ async def test_a_cancellation_keeps_its_reason(world):
     await client.send(method="notifications/cancelled", params={"requestId": hung, "reason": "bored"})
     [notice] = await eventually(lambda: gateway.received("notifications/cancelled"))
     assert notice["params"] == {"requestId": call["id"], "reason": "bored"}
-
-
-async def cut_stream(exchange):
-    await exchange.start_events()
-    await exchange.write(b'data: {"jsonrpc"')
 
 
 FAULTS = {

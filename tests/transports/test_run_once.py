@@ -7,13 +7,7 @@ import trio
 
 from ..support.client import eventually
 from ..support.gateway import Refuse
-from .test_relay import JSON, answer, on_call
-
-CHARGED = "Charged, but the customer is gone"
-
-
-def error_for(exchange, message=CHARGED, **more):
-    return {"jsonrpc": "2.0", "id": exchange.json["id"], "error": {"code": -32000, "message": message} | more}
+from .intercepts import CHARGED, JSON, answer, error_for, on_call
 
 
 def failing_tool(gateway, status, message, code=-32000):
