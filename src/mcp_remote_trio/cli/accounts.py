@@ -21,7 +21,7 @@ from ..auth.tokens.authorizer import account_of
 from ..auth.tokens.records import Tokens
 from ..auth.tokens.store import KEYCHAIN_SECONDS, NO_REFRESH_TOKEN, Store, StoredSignIn
 from ..bridge import may_sign_in_at, open_bridge
-from ..errors import BridgeError, KeychainPending
+from ..errors import BridgeError, ConfigError, KeychainPending
 from ..net.pool import open_pool
 from ..net.tls import ClientCertificate
 from ..net.urls import Url
@@ -63,6 +63,8 @@ async def logout(options: argparse.Namespace) -> int:
     values = read_values(WrittenOptions.of(options), os.environ, Path.cwd())
     profile = values.get("profile")
     certificate = ClientCertificate(values["tls_cert"], values.get("tls_key")) if "tls_cert" in values else None
+    if options.gateway == "":
+        raise ConfigError("GATEWAY is empty. To sign out of every gateway, leave it out.")
     if options.gateway:
         gateway = gateway_url(options.gateway, env, allow_http=True)
         wanted = account_of(Settings(gateway=gateway, env=env))

@@ -83,8 +83,8 @@ def parse_pairs(pairs: list[str], schema: JsonObject) -> JsonObject:
             advice = did_you_mean(key, cursor.properties) or f" It takes: {', '.join(cursor.properties)}."
             raise ConfigError(f"The tool has no parameter {excerpt(key)!r}.{advice}")
         value = _parse_value(key, text, cursor.at(key))
-        if isinstance(value, list):
-            arguments[key] = [*as_list(arguments.get(key)), *value]
+        if isinstance(value, list) and isinstance(arguments.get(key, []), list):
+            arguments[key] = [*arguments.get(key, []), *value]
         elif key in arguments:
             raise ConfigError(f"{key} is given twice.")
         else:
@@ -92,7 +92,7 @@ def parse_pairs(pairs: list[str], schema: JsonObject) -> JsonObject:
     return arguments
 
 
-def _parse_value(key: str, text: str, cursor: SchemaCursor) -> Json:
+def _parse_value(key: str, text: str, cursor: SchemaCursor, is_item: bool = False) -> Json:
     """Convert one VALUE to the type that its schema asks for.
 
     Where a string is allowed, the text stays as it is. Otherwise it is parsed as JSON. With no type in the schema,
@@ -110,8 +110,8 @@ def _parse_value(key: str, text: str, cursor: SchemaCursor) -> Json:
         has_right_type = any(type(value) in _JSON_TYPES.get(name, ()) for name in types)
         if has_right_type or value is None or not types:
             return value
-    if "array" in types and not text.lstrip().startswith("["):  # One item; the key may be repeated.
-        return [_parse_value(key, text, cursor.item())]
+    if "array" in types and not is_item and not text.lstrip().startswith("["):  # One item; the key may be repeated.
+        return [_parse_value(key, text, cursor.item(), is_item=True)]
     raise ConfigError(f"{key} takes {' or '.join(sorted(types))}, written as JSON, not {excerpt(text)!r}.")
 
 

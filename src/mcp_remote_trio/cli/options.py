@@ -110,9 +110,16 @@ class WrittenOptions:
         The values of a repeatable option accumulate, and any other option replaces its earlier value. `--resource`
         and `--no-resource` replace each other.
         """
-        merged = {_merge_key(*option): option for option in (*self.options, *newer.options)}
+        # Each key keeps its first place, so that a repeated `install` changes nothing.
+        merged: dict[object, list[tuple[str, str | None]]] = {}
+        for written in (self, newer):
+            for option in written.options:
+                key = _merge_key(*option)
+                namesakes = [other for other in dict.fromkeys(written.options) if _merge_key(*other) == key]
+                merged[key] = namesakes if option_of(option[0]).is_repeated else namesakes[-1:]
         ruled_out = {_OPPOSITES.get(flag) for flag, _ in newer.options}
-        return WrittenOptions(newer.gateway, tuple(option for option in merged.values() if option[0] not in ruled_out))
+        options = (option for group in merged.values() for option in group if option[0] not in ruled_out)
+        return WrittenOptions(newer.gateway, tuple(options))
 
     def keeping(self, is_kept: Callable[[str, str | None], bool]) -> Self:
         """Return a copy with only the options for which `is_kept(flag, value)` is true."""

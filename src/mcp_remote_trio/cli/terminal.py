@@ -41,8 +41,8 @@ def _wants_colour() -> bool:
 
 
 def without_query(gateway: str) -> str:
-    """Return a gateway's URL or slug without its query, which may hold a key and so is never shown."""
-    return gateway.partition("?")[0]
+    """Return a gateway's URL or slug without its query or login, which may hold a key and so are never shown."""
+    return re.sub(r"(?<=://)[^/]*@", "", gateway.partition("?")[0])
 
 
 @contextlib.contextmanager

@@ -56,12 +56,16 @@ def matching(every: list[JsonObject], words: list[str]) -> list[JsonObject]:
     return exact or sorted(filter(is_match, every), key=lambda tool: -sum(is_in_name(word, tool) for word in wanted))
 
 
+def _required_in(cursor: SchemaCursor) -> list[str]:
+    return [name for form in cursor.forms for name in as_list(form.get("required"))]
+
+
 def _signature(tool: JsonObject, paths: list[str]) -> str:
     """Format a tool as `Name(issue, file_path [path], comment?)`. `paths` names its file parameters."""
-    schema = as_object(tool.get("inputSchema"))
-    required = as_list(schema.get("required"))
+    cursor = SchemaCursor.of(as_object(tool.get("inputSchema")))
+    required = _required_in(cursor)
     params = []
-    for name in as_object(schema.get("properties")):
+    for name in cursor.properties:
         shown = excerpt(name) + ("" if name in required else "?")
         params.append(styled(f"{shown} [path]", GREEN) if name in paths else shown)
     return f"{styled(excerpt(tool['name']), BOLD)}({', '.join(params)})"
@@ -79,7 +83,7 @@ def _describe_whole(tool: JsonObject, paths: list[str]) -> str:
 
 def _describe_parameters(cursor: SchemaCursor, depth: int) -> Iterator[str]:
     """Yield the lines that describe each property of an object's schema, with nested properties indented."""
-    required = [name for form in cursor.forms for name in as_list(form.get("required"))]
+    required = _required_in(cursor)
     for name in cursor.properties:
         parameter = cursor.at(name)
         keywords = {key: value for form in reversed(parameter.forms) for key, value in form.items()}

@@ -129,7 +129,10 @@ class Calls:
             return tool_error(problem if is_for_reader else f"{problem} Nothing was sent to the tool.")
         if is_for_reader:
             return await self._read(request, progress, folder)
-        self._held_links.note_call(request.param("arguments"))
+        arguments = request.param("arguments")
+        await _compute(
+            sum(map(len, strings_in(arguments))) >= _LARGE_RESULT_BYTES, self._held_links.note_call, arguments
+        )
 
         try:
             calls, uploads = await self._plan_uploads(request, progress, folder)

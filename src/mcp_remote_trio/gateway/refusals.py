@@ -100,12 +100,19 @@ class Refusal:
     @property
     def reason(self) -> str:
         """The server's explanation, redacted and truncated, with no full stop. It may be empty."""
-        reason = self._explanation()
-        for _, value in self.credentials:
-            secret = value.rpartition(" ")[2]  # Without a scheme such as "Bearer".
+        return excerpt(self.redacted(self._explanation()), _REASON_CHARACTERS).rstrip(".")
+
+    def redacted(self, value: Json) -> Json:
+        """Return a JSON value without the credentials that we sent, which some servers quote back."""
+        if isinstance(value, dict):
+            return {key: self.redacted(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.redacted(item) for item in value]
+        for _, header in self.credentials if isinstance(value, str) else ():
+            secret = header.rpartition(" ")[2]  # Without a scheme such as "Bearer".
             if len(secret) >= _MIN_SECRET_LENGTH:
-                reason = reason.replace(secret, "[hidden]")
-        return excerpt(reason, _REASON_CHARACTERS).rstrip(".")
+                value = value.replace(secret, "[hidden]")
+        return value
 
     @property
     def summary(self) -> str:
@@ -161,7 +168,7 @@ def error_from_response(refusal: Refusal, sent_id: MessageId | None = None, sent
     `sent_id` is the request's JSON-RPC id, and `sent_bytes` is the size of its body. A JSON-RPC error in the response
     is kept whole, so that it can be relayed.
     """
-    status, rpc_error = refusal.status, refusal.rpc_error
+    status, rpc_error = refusal.status, refusal.redacted(refusal.rpc_error)
     error: BridgeError
     if refusal.may_answer(sent_id):
         if rpc_error is None:

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterator
 
 from ..common.text import regex
-from .messages import CALL_TOOL, Json, JsonObject, Message, as_object
+from .messages import CALL_TOOL, GET_PROMPT, READ_RESOURCE, Json, JsonObject, Message, as_object
 from .schemas import children, types_of
 
 # A token (RFC 9110, section 5.6.2).
@@ -22,8 +22,8 @@ HEADER_ANNOTATION = "x-mcp-header"
 # For each method, the parameter that goes into Mcp-Name.
 _NAME_PARAM = {
     CALL_TOOL: "name",
-    "prompts/get": "name",
-    "resources/read": "uri",
+    GET_PROMPT: "name",
+    READ_RESOURCE: "uri",
     "tasks/get": "taskId",
     "tasks/update": "taskId",
     "tasks/cancel": "taskId",

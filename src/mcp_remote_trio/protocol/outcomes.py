@@ -33,10 +33,10 @@ from ..errors import (
     Outcome,
     RpcError,
 )
-from .messages import CALL_TOOL, INITIALIZE, LISTEN, PING, Json, Request, Response, object_at
+from .messages import CALL_TOOL, GET_PROMPT, INITIALIZE, LISTEN, PING, Json, Request, Response, object_at
 from .versions import CACHEABLE
 
-_HARMLESS_METHODS = CACHEABLE | {INITIALIZE, PING, LISTEN, "prompts/get", "completion/complete"}
+_HARMLESS_METHODS = CACHEABLE | {INITIALIZE, PING, LISTEN, GET_PROMPT, "completion/complete"}
 _REFUSED_BEFORE_RUNNING = (HEADER_MISMATCH, UNSUPPORTED_VERSION, URL_ELICITATION_REQUIRED)
 # Statuses that may follow a tool's run. 303 means that a POST was carried out, and its result is elsewhere.
 # The others are for a handler that was slow or failed: tower-http's timeout says 408, and proxies 499.

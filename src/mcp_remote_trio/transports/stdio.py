@@ -143,11 +143,11 @@ class Outbox:
 def _replace_oversized(message: Json, how_large: str) -> Json:
     """Return what to send in place of a message so long that the client would disconnect.
 
-    A reply becomes an error reply, and so does each reply in a batch. A notification is dropped, by returning None.
+    A result becomes an error reply, and so does each result in a batch. A notification is dropped, by returning None.
     A question raises `BridgeError`, which fails it.
     """
     if isinstance(message, list):
-        return [_replace_oversized(reply, how_large) for reply in message]
+        return [reply if "error" in reply else _replace_oversized(reply, how_large) for reply in message]
     if "method" not in message:
         advice = "The request was carried out. Ask for less at a time."
         return error_reply(message["id"], BridgeError(f"The answer is {how_large} that this client takes. {advice}"))

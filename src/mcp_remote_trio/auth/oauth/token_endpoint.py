@@ -162,7 +162,9 @@ class OAuth:
             return False
         tokens = {"refresh_token": grant.tokens.refresh_token, "access_token": grant.tokens.access_token}
         responses = [
-            await self.post(grant.client, endpoint, {"token": token, "token_type_hint": kind})
+            await self.post(
+                self._with_current_secret(grant.client), endpoint, {"token": token, "token_type_hint": kind}
+            )
             for kind, token in tokens.items()
             if token
         ]

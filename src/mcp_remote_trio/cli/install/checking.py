@@ -17,7 +17,7 @@ import trio
 
 from ... import NAME
 from ...common.text import excerpt, regex
-from ...common.variables import VARIABLE, fill_in_known, with_braces
+from ...common.variables import VARIABLE, with_braces
 from ...errors import BridgeError
 from ...protocol.messages import JsonObject, as_list, as_text
 from ...settings import SECRET_VARIABLES
@@ -54,12 +54,7 @@ class Launch:
     def of(cls, entry: Entry) -> Self:
         """Work out how the client would start the entry. The current folder stands for its workspace."""
         app, workspace = entry.app, Path.cwd()
-
-        def fill(text: str) -> str:
-            if not app.fills_in_variables:
-                return text
-            return fill_in_known(with_braces(text) if app.takes_bare_variables else text, os.environ, workspace)
-
+        fill = app.fill_in if app.fills_in_variables else str
         variables = {name: fill(value) for name, value in entry.variables.items()}
         if app.hides_secrets:  # Such a client treats `"KEY": "${KEY}"` as empty when KEY is not set.
             variables = {name: value for name, value in variables.items() if value != f"${{{name}}}"}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attrs
 
+from ...common.variables import fill_in_known, with_braces
 from ...protocol.clients import KNOWN_CLIENTS, UNKNOWN_CLIENT
 from ...protocol.messages import JsonObject
 from ...settings import SECRET_VARIABLES
@@ -135,6 +136,10 @@ class ClientApp:
     @property
     def max_tools(self) -> int | None:
         return KNOWN_CLIENTS.get(self.info_name, UNKNOWN_CLIENT).max_tools
+
+    def fill_in(self, text: str) -> str:
+        """Replace the variables in a config's text that have a value here. The current folder is the workspace."""
+        return fill_in_known(with_braces(text) if self.takes_bare_variables else text, os.environ, Path.cwd())
 
     def servers_key_in(self, file: Path) -> str:
         """Return the top-level key under which that file lists its servers.

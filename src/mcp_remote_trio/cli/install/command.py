@@ -20,7 +20,7 @@ import attrs
 import trio
 
 from ... import NAME
-from ...common.text import regex, word_set, words
+from ...common.text import regex, words
 from ...common.variables import fill_in_known, has_variable, with_braces
 from ...errors import BridgeError, ConfigError
 from ...net.tls import SYSTEM_BUNDLES
@@ -37,7 +37,18 @@ from .planning import InstallRequest, changes, plan
 MAX_DEFAULT_NAME = 14
 # The settings that describe a gateway or a project. The others describe one person or one machine.
 _TEAM_VARIABLE = regex(r"ARCADE_(ENGINE_URL|ALLOWED_DIRS|DOWNLOAD_\w+|MAX_\w+)|MCP_REMOTE_DOWNLOAD_HOSTS")
-_SECRET_WORDS = word_set("key apikey token secret password auth authorization sig signature credential code")
+_SECRET_WORDS = (
+    "key",
+    "token",
+    "secret",
+    "password",
+    "auth",
+    "authorization",
+    "sig",
+    "signature",
+    "credential",
+    "code",
+)
 _LOGIN_IN_URL = regex(r"[a-z]+://[^/?#]*@", re.I)
 
 
@@ -179,7 +190,7 @@ def _refuse_secrets(options: WrittenOptions, app: ClientApp) -> None:
         )
     for name, value in parse_qsl(options.gateway.partition("?")[2]):
         is_variable = is_only_a_variable(with_braces(value) if app.takes_bare_variables else value)
-        if _SECRET_WORDS.intersection(words(name)) and not is_variable:
+        if any(word.endswith(_SECRET_WORDS) for word in words(name)) and not is_variable:
             raise ConfigError(
                 f"The URL's {name!r} looks like a secret, and `install` writes none. "
                 "Use --header-file, or a variable in single quotes, as in '...?key=${KEY}'."
@@ -268,10 +279,7 @@ def _check_settings(entry: Entry) -> str:
 
     The options are not validated if one of them holds a variable that has no value here.
     """
-
-    def fill(text: str) -> str:
-        return fill_in_known(text, os.environ, Path.cwd())
-
+    fill = entry.app.fill_in
     variables = {name: fill(value) for name, value in entry.variables.items()}
     env = _read_known_settings(variables)
     options = WrittenOptions.parse([fill(word) for word in entry.options.words])

@@ -73,7 +73,9 @@ class ConfigFile:
             return text
         if isinstance(before, dict) and isinstance(after, dict):
             for key in after | before:
-                text = self._changed(text, [*path, key], before.get(key), after.get(key))
+                # A null that is to go must differ from the None that stands for its absence.
+                earlier = before.get(key) if key in after else before[key] or ""
+                text = self._changed(text, [*path, key], earlier, after.get(key))
             return text
         if self.app.is_toml:
             from . import toml_text  # It takes long to import tomlkit, and most commands only read.

@@ -3,14 +3,13 @@
 import argparse
 import os
 import re
-from pathlib import Path
 
 import trio
 
 from ... import NAME
 from ...common.shell import command_line
 from ...common.text import did_you_mean, excerpt, regex
-from ...common.variables import fill_in_known, has_variable, with_braces
+from ...common.variables import has_variable
 from ...errors import BridgeError, ConfigError
 from ...settings import SECRET_VARIABLES, typed_path
 from ..options import WrittenOptions
@@ -93,10 +92,7 @@ async def use_entry(options: argparse.Namespace) -> None:
 
 def _expand_entry(entry: Entry) -> tuple[WrittenOptions, dict[str, str]]:
     """Return the entry's options and environment variables, with references filled in as its client would do."""
-
-    def fill(text: str) -> str:
-        return fill_in_known(with_braces(text) if entry.app.takes_bare_variables else text, os.environ, Path.cwd())
-
+    fill = entry.app.fill_in
     variables = {name: fill(value) for name, value in entry.variables.items() if not _CLIENT_LIMIT.fullmatch(name)}
     for name, value in list(variables.items()):
         # Keep the shell's own value if the entry only refers to it, or if the client would prompt for the secret.

@@ -13,6 +13,7 @@ import attrs
 
 from ...common.shell import command_line
 from ...common.text import regex
+from ...common.variables import has_variable
 from ...protocol.messages import Json, as_list, without
 from ...settings import SECRET_VARIABLES
 from ..options import HEADER_FLAGS, LOGIN_FLAGS, WrittenOptions, may_hold_a_secret, option_of
@@ -50,11 +51,11 @@ def plan(earlier: Entry, request: InstallRequest) -> Entry:
         address_of(request.options.gateway, variables | request.variables)
     ):
         # The credentials were for another server.
+        secrets = {*SECRET_VARIABLES, *_variables_in_headers(options)}
+        variables = {name: value for name, value in variables.items() if name not in secrets}
         options = options.keeping(lambda flag, _: flag not in LOGIN_FLAGS | HEADER_FLAGS)
-        variables = {name: value for name, value in variables.items() if name not in SECRET_VARIABLES}
     # The bridge would not start with a choice such as another bridge's `--transport http-only`.
-    options = options.keeping(lambda flag, value: not (choices := option_of(flag).choices) or value in choices)
-    options = options.updated_by(request.options)
+    options = options.keeping(_is_a_valid_choice).updated_by(request.options)
 
     fields = without(earlier.fields, *REMOTE_KEYS) if earlier.is_remote else earlier.fields
     fields = fields | {key: value for key, value in app.entry_defaults.items() if key not in fields}
@@ -65,7 +66,7 @@ def plan(earlier: Entry, request: InstallRequest) -> Entry:
     if app.hides_secrets:
         variables |= {name: f"${{{name}}}" for name in request.secrets if name not in variables}
     if app.passed_on_key:
-        in_headers = [name for header in options.values_of("--header") for name in _HEADER_VARIABLE.findall(header)]
+        in_headers = _variables_in_headers(options)
         wanted = [*app.entry_defaults[app.passed_on_key], *(name for name in in_headers if name not in variables)]
         listed = as_list(fields[app.passed_on_key])
         fields[app.passed_on_key] = [*listed, *(name for name in dict.fromkeys(wanted) if name not in listed)]
@@ -73,6 +74,15 @@ def plan(earlier: Entry, request: InstallRequest) -> Entry:
     # A slug such as "status" would be taken for that command.
     words = ["serve", *options.words] if options.gateway in COMMANDS else options.words
     return attrs.evolve(earlier, fields=fields).with_command([*program, *words], variables)
+
+
+def _variables_in_headers(options: WrittenOptions) -> list[str]:
+    return [name for header in options.values_of("--header") for name in _HEADER_VARIABLE.findall(header)]
+
+
+def _is_a_valid_choice(flag: str, value: str | None) -> bool:
+    choices = option_of(flag).choices
+    return not choices or value in choices or has_variable(value or "")
 
 
 def _was_written_by_install(program: list[str]) -> bool:

@@ -111,7 +111,8 @@ class RunningDownloads:
                     running.outcome = NotSaved(str(error))
                     running.scope.cancel()
                 else:
-                    self._promised = [*self._promised[-MAX_UNFINISHED - _KEPT_FAILURES :], running]
+                    forgotten = [item for item in self._promised if item.has_ended.is_set()][:-_KEPT_FAILURES]
+                    self._promised = [*(item for item in self._promised if item not in forgotten), running]
                     return Unfinished(arrival.promised)
         await running.has_ended.wait()
         return running.outcome

@@ -249,7 +249,9 @@ class Reader:
                     return {
                         "content": [
                             text_block(
-                                await trio.to_thread.run_sync(_describe_matches, reading, pages, given["find"], number)
+                                await trio.to_thread.run_sync(
+                                    _describe_matches, reading, pages, given["find"], number, self._page_bytes
+                                )
                             )
                         ]
                     }
@@ -342,7 +344,7 @@ class Reader:
         return _Pages(output, await trio.to_thread.run_sync(_line_offsets, output))
 
 
-def _describe_matches(reading: _Reading, pages: _Pages, phrase: str, number: int) -> str:
+def _describe_matches(reading: _Reading, pages: _Pages, phrase: str, number: int, page_bytes: int) -> str:
     """Return one page of the matches of a phrase. It blocks."""
     wanted = range((number - 1) * MATCHES_PER_PAGE, number * MATCHES_PER_PAGE)
     count, shown, is_phrase = matches_of(phrase, pages.__iter__, wanted)
@@ -355,7 +357,7 @@ def _describe_matches(reading: _Reading, pages: _Pages, phrase: str, number: int
         lines.append(f"{_count(scans, 'page')} could not be searched, being only pictures.")
     if pages.read(len(pages) + 1)["is_cut"]:
         lines.append(_CUT_NOTICE)
-    room = PAGE_BYTES // max(1, len(shown))
+    room = page_bytes // max(1, len(shown))
     return "\n".join(lines + [match.encode()[:room].decode(errors="ignore") for match in shown])
 
 

@@ -6,25 +6,19 @@ from collections.abc import Iterator
 
 import attrs
 
-from ...common.text import regex
+from ...common.text import regex, word_set
 
 _COMMAND = regex(r"(?<![\w-])curl(?:\.exe)?[ \t](?:\\\r?\n|[^\n`])+")
 _HEADER, _FORM = ("-H", "--header"), ("-F", "--form", "--form-string")
 _PUTS, _POSTS = ("-T", "--upload-file"), ("-d", "--data", "--data-binary")
 _METHOD = ("-X", "--request")
-# The other options that take a value, which must not be taken for the URL.
-_IGNORED = (
-    "-o",
-    "--output",
-    "-w",
-    "--write-out",
-    "-D",
-    "--dump-header",
-    "-m",
-    "--max-time",
-    "--retry",
-    "-e",
-    "--referer",
+# These change only how curl reports or waits. Any other option may change the request, so it is not supported.
+_IGNORED_WITH_VALUE = word_set(
+    "-o --output -w --write-out -D --dump-header -m --max-time --connect-timeout --retry --retry-delay -e --referer"
+)
+_IGNORED_SWITCH = regex(
+    r"-[sSLfivk#gN]+|--(silent|show-error|location|fail[\w-]*|include|verbose|insecure|globoff|progress-bar"
+    r"|no-progress-meter|compressed|retry-[\w-]+|http1\.1|http2)"
 )
 
 
@@ -47,7 +41,7 @@ class CurlCommand:
 def uploading_commands(text: str) -> Iterator[CurlCommand]:
     """Yield each curl command in `text` that sends a file, such as `curl -T report.pdf https://example.com/up`."""
     for found in _COMMAND.finditer(text):
-        lexer = shlex.shlex(re.sub(r"\\\r?\n", " ", found[0]), posix=True)
+        lexer = shlex.shlex(re.sub(r"\\\r?\n", " ", found[0]), posix=True, punctuation_chars=";|")
         lexer.whitespace_split, lexer.commenters = True, ""
         try:
             command = _parse(iter(lexer))
@@ -61,13 +55,13 @@ def _parse(remaining: Iterator[str]) -> CurlCommand:
     """Parse a command's words, up to a comment or a shell operator. With no `-X`, infer the method as curl does."""
     command, implied_method = CurlCommand(), None
     for word in remaining:
-        if word.startswith("#") or word in ("&&", "||", "|", ";"):
+        if word.startswith("#") or word == "&&" or not word.strip(";|"):
             break
         option, value = word, None
         # A short option may follow others and be joined to its value, as in `-sSXPUT`.
-        if short := re.fullmatch(r"-[sSLfivk#g]*([XHFTdoDwmuebK])(.*)", word, re.S):
+        if short := re.fullmatch(r"-[sSLfivk#g]*([XHFTdoDwme])(.*)", word, re.S):
             option, value = f"-{short[1]}", short[2] or None
-        if option in (*_HEADER, *_FORM, *_PUTS, *_POSTS, *_METHOD, *_IGNORED) and value is None:
+        if option in (*_HEADER, *_FORM, *_PUTS, *_POSTS, *_METHOD, *_IGNORED_WITH_VALUE) and value is None:
             value = next(remaining, "")
         value = value or ""
         if option in _METHOD:
@@ -85,8 +79,8 @@ def _parse(remaining: Iterator[str]) -> CurlCommand:
                 command.fields[name] = content
         elif option in _PUTS or (option in _POSTS and value.startswith("@")):
             implied_method, command.files = "PUT" if option in _PUTS else "POST", command.files + 1
-        elif option in ("-u", "--user", "-b", "--cookie", "-K", "--config", "--aws-sigv4", *_POSTS):
-            command.is_unsupported = True
+        elif option.startswith("-") and option not in (*_IGNORED_WITH_VALUE, "--url"):
+            command.is_unsupported |= not _IGNORED_SWITCH.fullmatch(option)
         elif word.startswith(("https://", "http://")):
             command.urls.append(word)
     command.method = command.method or implied_method
