@@ -30,6 +30,8 @@ class ClientLimits:
     # Whether each progress notification restarts a call's timeout.
     progress_extends_calls: bool = True
     # Whether a call that outlasts the timeout is answered in time, and collected later with `mcp_remote_wait`.
+    # Set it if progress does not extend calls and `call_seconds` is within what real tools take, such as a minute.
+    # It adds a tool to every request, so clients that wait for five minutes do without.
     needs_wait_tool: bool = False
 
     # The client is known to disconnect at a longer line on stdout.
@@ -47,7 +49,7 @@ class ClientLimits:
 
 UNKNOWN_CLIENT = ClientLimits()
 
-# By `clientInfo.name`. docs/clients.md shows this table to users.
+# By `clientInfo.name`. docs/limits.md and docs/signing-in.md show this table to users.
 KNOWN_CLIENTS = {
     # The bridge's own terminal commands.
     NAME: ClientLimits(call_seconds=math.inf, max_result_bytes=2**62, has_model=False),

@@ -170,12 +170,19 @@ _APPS = (
         _one_file(_claude_desktop),
         (),
         Inheritance.BASICS,
+        info_name="claude-ai",
         fills_in_variables=False,
         # Claude Desktop refuses a result of over 1 MiB.
         variable_defaults={"MCP_REMOTE_MAX_RESULT_BYTES": "1000000"},
     ),
     ClientApp(
-        "claude-code", "Claude Code", _one_file(_claude_code), (".mcp.json",), Inheritance.SHELL, entry_defaults=_STDIO
+        "claude-code",
+        "Claude Code",
+        _one_file(_claude_code),
+        (".mcp.json",),
+        Inheritance.SHELL,
+        info_name="claude-code",
+        entry_defaults=_STDIO,
     ),
     ClientApp(
         "cursor", "Cursor", _one_file(_cursor), (".cursor/mcp.json",), Inheritance.DESKTOP, entry_defaults=_STDIO
@@ -190,7 +197,12 @@ _APPS = (
         entry_defaults=_STDIO,
     ),
     ClientApp(
-        "windsurf", "Windsurf", _one_file(_windsurf), (".devin/mcp_config.json",), Inheritance.DESKTOP, "Windsurf"
+        "windsurf",
+        "Windsurf",
+        _one_file(_windsurf),
+        (".devin/mcp_config.json",),
+        Inheritance.DESKTOP,
+        info_name="Windsurf",
     ),
     ClientApp(
         "codex",
@@ -198,7 +210,7 @@ _APPS = (
         _one_file(_codex),
         (".codex/config.toml",),
         Inheritance.BASICS,
-        "codex-mcp-client",
+        info_name="codex-mcp-client",
         is_toml=True,
         servers_key="mcp_servers",
         fills_in_variables=False,
@@ -212,7 +224,7 @@ _APPS = (
         _one_file(_gemini),
         (".gemini/settings.json",),
         Inheritance.SHELL,
-        "gemini-cli-mcp-client",
+        info_name="gemini-cli-mcp-client",
         takes_bare_variables=True,
         hides_secrets=True,
     ),
@@ -222,6 +234,7 @@ _APPS = (
         _opencode,
         ("opencode.json", "opencode.jsonc"),
         Inheritance.SHELL,
+        info_name="opencode",
         servers_key="mcp",
         variables_key="environment",
         has_command_list=True,
