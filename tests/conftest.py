@@ -1,10 +1,19 @@
 import contextlib
+import gc
 import os
 
 import pytest
 
 from .support.forking import CAN_FORK, open_fork_server
 from .support.world import World, home_variables
+
+
+def pytest_configure():
+    gc.set_threshold(20_000)  # Collecting the tests makes many objects and little garbage.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection would search all that was imported.
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +38,12 @@ def fork_server(tmp_path_factory):
 
 @pytest.fixture
 async def world(home, nursery, fork_server, request):
-    world = World(home, nursery, None if request.node.get_closest_marker("cold_start") else fork_server)
+    test = request.node
+    if test.get_closest_marker("cold_start"):
+        world = World(home, nursery)
+    else:
+        is_later_row = hasattr(test, "callspec") and any(test.callspec.indices.values())
+        world = World(home, nursery, fork_server, is_later_row and bool(test.get_closest_marker("tables_in_process")))
     try:
         yield world
     finally:

@@ -91,6 +91,7 @@ async def test_an_unreadable_large_reply_closes_its_spool(world, gateway):
 
 
 @linux_only
+@pytest.mark.cold_start
 async def test_running_out_of_descriptors_is_named(world):
     gateway = await world.gateway("stateless")
     client = await world.connect(gateway, era="stateless")
@@ -117,6 +118,7 @@ async def test_a_hidden_chunk_tool_still_serves_downloads(world):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have no such heaps")
+@pytest.mark.cold_start
 async def test_no_thread_has_a_heap_of_its_own_to_keep_at_its_peak(world, gateway):
     client = await world.connect(gateway)
     await client.call("get")

@@ -123,6 +123,17 @@ class Edge(trio.abc.Instrument):
         self._ids = iter(range(1, 10**6))
         # The call's parameters until it is cancelled, and the id of its latest round.
         self._params = self._round = None
+        self._lasting, self._is_idle = set(), trio.Event()
+
+    def task_spawned(self, task):
+        if task.name.endswith(LASTING):
+            self._lasting.add(task)
+
+    def task_exited(self, task):
+        self._lasting.discard(task)
+        if not self.is_busy:
+            self._is_idle.set()
+            self.is_due.set()
 
     def after_task_step(self, task):
         if self.steps is not None and self.owns(task):
@@ -139,7 +150,7 @@ class Edge(trio.abc.Instrument):
 
     @property
     def is_busy(self):
-        return bool(self.supervisor._nursery.child_tasks) or any(name.endswith(LASTING) for name in bridge_tasks())
+        return bool(self._lasting or self.supervisor._nursery.child_tasks)
 
     async def _receive(self, message):
         assert encode(message).size < 10_000
@@ -187,16 +198,18 @@ class Edge(trio.abc.Instrument):
     async def finish(self):
         with trio.fail_after(PATIENCE):
             while self.is_busy:
-                await trio.sleep(0.001)
+                self._is_idle = trio.Event()
+                await self._is_idle.wait()
 
     async def call_and_cancel(self, steps, params):
         """Returns its replies, and whether it was still running when it was cancelled."""
-        self.steps, self.is_due, self._params = steps, trio.Event(), params
+        self.steps, self._params = steps, params
         await self.begin("tools/call", **params)
-        while self.is_busy and not self.is_due.is_set():
-            with trio.move_on_after(0.002):
+        with trio.fail_after(PATIENCE):
+            while self.is_busy and self.steps > 0:
+                self.is_due = trio.Event()
                 await self.is_due.wait()
-        was_running, self._params = self.is_busy, None
+        was_running, self._params, self.steps = self.is_busy, None, None
         await self.send(method="notifications/cancelled", params={"requestId": self._round})
         await self.finish()
         return self.replies.get(self._round, []), was_running
@@ -243,6 +256,7 @@ async def test_a_cancellation_at_any_step_leaves_nothing(
 
     async with bridge_to(gateway, download_hosts=("127.0.0.1",), **env) as host, open_supervisor() as supervisor:
         edge = Edge(host.peer, supervisor, client_era)
+        trio.lowlevel.add_instrument(edge)
         await edge.open()
 
         def is_listening():
@@ -251,17 +265,19 @@ async def test_a_cancellation_at_any_step_leaves_nothing(
         await eventually(lambda: is_listening() and not any("sweep_idle" in name for name in bridge_tasks()))
         idle_tasks, idle_descriptors = collections.Counter(bridge_tasks()), len(descriptors())
 
-        trio.lowlevel.add_instrument(edge)
         steps, was_running = 0, True
         while was_running:
             steps += 1
+            assert steps < 1000
             for scenario.fault in (None, rng.choice(FAULTS[1:])):
                 gateway.messages.clear()
                 gateway.seen.clear()
                 has_fault = scenario.fault is not None
                 mark = {"n": f"{steps} {has_fault}"}
                 replies, is_cut_short = await edge.call_and_cancel(steps, {"name": tool, "arguments": arguments | mark})
-                was_running = is_cut_short if not has_fault else was_running or is_cut_short
+                # An earlier cut may fail a call that has no fault of its own, before its last step.
+                is_unfinished = is_cut_short or not (has_fault or "result" in replies[0])
+                was_running = is_unfinished or (has_fault and was_running)
                 assert len(replies) <= 1
                 assert replies or is_cut_short
                 first_calls = [sent for sent in gateway.calls(tool) if sent["n"] == mark["n"] and "offset" not in sent]

@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.tables_in_process
+
 READER = "mcp_remote_read_file"
 
 

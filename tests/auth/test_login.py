@@ -22,6 +22,7 @@ def query_of(link):
     return dict(parse_qsl(urlsplit(link).query))
 
 
+@pytest.mark.cold_start
 async def test_login_says_where_the_tokens_are_and_a_bridge_uses_them(world, gateway):
     done = await login(world, gateway.url)
     assert done.stdout == f"Signed in to {gateway.url}. The tokens are in {world.state / 'credentials.json'}.\n"

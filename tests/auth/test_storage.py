@@ -170,12 +170,14 @@ async def test_status_lists_each_profile_and_shows_no_secret(world, gateway):
     assert "access-" not in as_text
 
 
+@pytest.mark.cold_start
 async def test_status_says_when_a_token_has_expired(world, gateway, authority):
     await login(world, gateway.url)
     expire(world, authority)
     assert "token expired" in (await world.run("status")).stdout
 
 
+@pytest.mark.cold_start
 async def test_logout_revokes_one_profile(world, gateway, authority):
     await login(world, gateway.url)
     await login(world, gateway.url, "--profile", "work")

@@ -42,6 +42,7 @@ async def gateway(world):
     return gateway
 
 
+@pytest.mark.cold_start
 async def test_version(world):
     assert (await world.run("--version")).stdout == f"mcp-remote-trio {__version__}\n"
 
@@ -61,6 +62,7 @@ async def test_a_mistyped_command_is_not_taken_for_a_gateway(world):
     assert "not a command" in (await world.run("docter", "http://127.0.0.1:1")).stderr
 
 
+@pytest.mark.cold_start
 async def test_tools_marks_paths_and_spells_out_escapes(world, gateway):
     listing = (await world.run("tools", gateway.url, "drive_*")).stdout
     assert listing.splitlines()[0] == "Drive_Upload(filename?, mime_type?, file_content_path [path])"
@@ -130,6 +132,7 @@ async def test_a_reader_that_has_gone_ends_the_command_quietly(world, options):
     assert await process.wait() == 1
 
 
+@pytest.mark.cold_start
 async def test_call_takes_a_relative_path(world, gateway):
     world.file("a.txt", b"hi")
     done = await world.run("call", gateway.url, "drive.upload", "file_content_path=a.txt")
@@ -185,6 +188,7 @@ async def diagnose(world, url, **env):
     return {check["check"]: f"{check['status']} {check['detail']}" for check in report["checks"]}
 
 
+@pytest.mark.cold_start
 async def test_doctor_on_a_healthy_gateway(world, gateway):
     port = str(free_port())
     checks = await diagnose(
@@ -254,6 +258,7 @@ async def test_doctor_finds_a_captive_portal(world, gateway):
     assert re.match("protocol: .*web page", await only_failure(world, gateway.url))
 
 
+@pytest.mark.cold_start
 async def test_the_demo_takes_a_file(world):
     world.file("notes.txt", b"a few words")
     done = await world.run("demo", "notes.txt")

@@ -47,6 +47,7 @@ async def test_it_does_not_say_so_of_an_entry_that_fails(world):
     assert len(in_cursor(world)) == 1
 
 
+@pytest.mark.cold_start
 async def test_list_shows_only_this_bridges_entries_and_no_secret(world):
     by_uvx = ["--from", "git+https://example.com/mcp-remote-trio", "mcp-remote-trio", "serve", "status"]
     cursor_has(
@@ -104,6 +105,7 @@ async def test_doctor_with_no_entry_says_what_to_do(world):
 @pytest.mark.parametrize(
     ("client", "before"), [("vscode", COMMENTED), ("codex", '# mine\n[mcp_servers.other]\ncommand = "x"\n')]
 )
+@pytest.mark.cold_start
 async def test_uninstall_undoes_install(world, client, before):
     path = world.file("config", before.encode())
     await world.run("install", client, "slug", "--config", path)

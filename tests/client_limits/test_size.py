@@ -18,6 +18,8 @@ from ..support.in_process import bridge_to
 from ..support.samples import b64
 from ..support.schemas import BASE64_PARAM
 
+pytestmark = pytest.mark.tables_in_process
+
 CODEX = "codex-mcp-client"
 ROWS = [{"city": "Zürich", "id": number, "share": 1.0, "note": "a, b"} for number in range(6000)]
 WORDS = "".join(f"line {number}\n" for number in range(30_000))

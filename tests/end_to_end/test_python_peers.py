@@ -5,10 +5,8 @@ import hashlib
 import random
 from pathlib import Path
 
-import mcp
 import pytest
 import trio
-from mcp.client.stdio import stdio_client
 
 from ..auth.steps import login, only_sign_in
 from ..support.client import text_of
@@ -22,6 +20,9 @@ def digest(path):
 
 @contextlib.asynccontextmanager
 async def official_client(world, url, mode):
+    import mcp  # It takes a second, which every worker would spend.
+    from mcp.client.stdio import stdio_client
+
     with (world.home.parent / "official.log").open("w") as log:
         bridge = mcp.StdioServerParameters(command=BRIDGE, args=[url], env=world.env)
         async with mcp.Client(stdio_client(bridge, errlog=log), mode=mode) as client:

@@ -9,6 +9,8 @@ from ..support.file_server import FileServer
 from .conftest import LARGE
 from .server import EXTENSION, digest_of
 
+pytestmark = pytest.mark.tables_in_process
+
 
 async def test_a_download_is_saved_and_reported_like_any_file(world, gateway, connect):
     gateway.offer(("../orders.csv", b"fruit\nquinces\n"), ("report.pdf", LARGE), ("empty.csv", b""))

@@ -9,6 +9,8 @@ from ..support.client import text_of
 from ..support.http import Proxy
 from .server import SIGNATURE
 
+pytestmark = pytest.mark.tables_in_process
+
 UPLOAD = {"fileId": "file-1", "url": f"https://store.example/u?sig={SIGNATURE}", "credentials": "omit"}
 DOWNLOAD = {"url": UPLOAD["url"], "credentials": "omit", "mimeType": "text/csv", "size": 1}
 AT_A_PATH = {"url": None, "path": "/u"}

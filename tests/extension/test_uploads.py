@@ -11,6 +11,8 @@ from ..support.samples import b64
 from .conftest import LARGE
 from .server import EXTENSION, digest_of, file_schema, parts_of, said
 
+pytestmark = pytest.mark.tables_in_process
+
 FORM = {"fields": [{"name": "z", "value": "first é"}, {"name": "a", "value": ""}], "fileField": "upload"}
 
 

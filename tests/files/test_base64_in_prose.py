@@ -15,6 +15,8 @@ from ..support import samples
 from ..support.samples import b64
 from .results import result_of, sample, text_result
 
+pytestmark = pytest.mark.tables_in_process
+
 HEADING = "Contents of a.png (base64):\n"
 # With no padding, which would show where it ends.
 PNG = sample("png", 9001)

@@ -8,6 +8,8 @@ from ..support.chunked import ABOUT, CHUNK, CONTENT, DOWNLOAD, NOTICE, PAGED, ST
 from ..support.client import eventually, payload_of, text_of
 from ..support.gateway import arcade_result
 
+pytestmark = pytest.mark.tables_in_process
+
 
 def failure(**arcade):
     return {"isError": True, "content": [{"type": "text", "text": "upstream trouble"}], "_meta": {"arcade": arcade}}

@@ -11,6 +11,8 @@ from ..support.dispatching import SHAPES, Dispatching, filled
 from ..support.gateway import arcade_result
 from ..support.samples import b64
 
+pytestmark = pytest.mark.tables_in_process
+
 PDF, PNG = samples.pdf(*["Words"] * 9), samples.picture(32, 32)
 UPLOAD = {
     "filename": {"type": "string", "description": "Name of the file"},

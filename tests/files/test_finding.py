@@ -18,6 +18,8 @@ from ..support.gateway import arcade_result
 from ..support.samples import b64
 from .results import result_of, sample, stand_in_in, text_result
 
+pytestmark = pytest.mark.tables_in_process
+
 PDF, CSV = samples.pdf("Words"), b"fruit,count\npears,12\nplums,7\n"
 MP3 = b"\xff\xfb\x90\x64" + random.Random(0).randbytes(900)
 JSON_TYPE = {"Content-Type": "application/json"}

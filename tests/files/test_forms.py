@@ -11,6 +11,8 @@ from ..support.http import fetch, free_port
 from ..support.samples import b64, picture
 from ..support.schemas import BYTES, STRING, said
 
+pytestmark = pytest.mark.tables_in_process
+
 PDF = b"%PDF-1.7 some bytes \xfb\xff"
 PART = {"type": "object", "properties": {"name": STRING, "content_base64": BYTES}}
 

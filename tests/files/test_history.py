@@ -32,6 +32,7 @@ def entry(path):
     return HistoryEntry(event="sent", gateway="g", tool="t", path=path)
 
 
+@pytest.mark.cold_start
 async def test_what_was_sent_refused_and_saved_is_listed_in_order(world, gateway):
     gateway.add_tool("download", lambda call: {"name": "b.png", "content_base64": samples.b64(samples.picture(9, 9))})
     client = await (await world.start(f"{gateway.url}?key=hush")).open()

@@ -11,6 +11,8 @@ from ..support.client import payload_of, text_of
 from ..support.gateway import arcade_result
 from ..support.samples import b64
 
+pytestmark = pytest.mark.tables_in_process
+
 TABLE = rows.table(800_000)
 PDF = samples.pdf("Words")
 ERAS = ["handshake", "stateless"]

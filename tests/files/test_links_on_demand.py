@@ -13,6 +13,8 @@ from ..support.file_server import FileServer
 from ..support.gateway import arcade_result
 from ..support.in_process import bytes_kept_by
 
+pytestmark = pytest.mark.tables_in_process
+
 READ = "mcp_remote_read_file"
 
 

@@ -29,6 +29,8 @@ from ..support.fuzzing import cases
 from ..support.in_process import bridge_to
 from ..support.platforms import needs_fifos, needs_symlinks
 
+pytestmark = pytest.mark.tables_in_process
+
 READ = "mcp_remote_read_file"
 
 
@@ -194,6 +196,7 @@ async def test_bad_arguments_are_a_tool_error(session, arguments):
     assert (await session.client.call(READ, **given))["isError"]
 
 
+@pytest.mark.cold_start
 async def test_a_saved_file_is_read_after_a_restart_and_with_no_gateway(world, session):
     path = await session.save("a.txt", b"words")
     await session.client.close()
@@ -295,6 +298,7 @@ async def test_calls_that_ask_for_one_file_at_once_share_one_parsing(world, monk
     assert len(runs) == 1
 
 
+@pytest.mark.cold_start
 async def test_a_reading_that_is_cut_says_so_on_its_first_page(session, world):
     endless = gzip.compress(b"a line\n" * 150_000) * 2000
     (world.home / "sitecustomize.py").write_text(

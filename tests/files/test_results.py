@@ -16,6 +16,8 @@ from ..support.gateway import arcade_result
 from ..support.platforms import needs_symlinks
 from .results import b64, result_of, sample, stand_in_in
 
+pytestmark = pytest.mark.tables_in_process
+
 CASES = json.loads(Path(__file__).with_name("results.json").read_text())
 TYPES = {"pdf": "application/pdf", "png": "image/png", "html": "text/html"}
 
@@ -175,6 +177,7 @@ async def test_a_file_that_cannot_be_saved_is_replaced_by_a_short_reason(world, 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits another process")
 @pytest.mark.parametrize("size", [50_000, 3_000_000], ids=["while saving", "while spooling"])
+@pytest.mark.cold_start
 async def test_running_out_of_room_leaves_nothing(world, size):
     gateway = await world.gateway()
     gateway.add_tool("get", lambda call: {"content": b64(sample("pdf", size))})
@@ -217,6 +220,7 @@ async def test_tasks_whose_ids_are_no_strings_get_their_own_files(world, ids):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads another process's descriptors")
 @pytest.mark.parametrize("cursor", ["", "QUJD" * 100_000], ids=["nothing", "a long cursor"])
+@pytest.mark.cold_start
 async def test_a_finished_task_keeps_a_spool_only_for_what_was_not_saved(world, cursor):
     gateway, payload = (
         await world.gateway(),

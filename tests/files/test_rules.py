@@ -14,6 +14,8 @@ from ..support.gateway import Refuse, arcade_result
 from ..support.plans import links_in
 from .results import b64, result_of, sample
 
+pytestmark = pytest.mark.tables_in_process
+
 URL = "https://files.example/a"
 PDF, PNG = sample("pdf", 500), sample("png", 500)
 

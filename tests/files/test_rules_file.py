@@ -12,6 +12,8 @@ from ..support.client import text_of
 from ..support.samples import b64
 from ..support.schemas import BYTES, STRING
 
+pytestmark = pytest.mark.tables_in_process
+
 BLOBS = {"type": "array", "items": {"type": "object", "properties": {"blob": STRING}}}
 PROPERTIES = {
     "payload": STRING,

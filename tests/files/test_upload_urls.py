@@ -15,6 +15,8 @@ from ..support.gateway import arcade_result
 from ..support.http import Server
 from ..support.schemas import BYTES, STRING
 
+pytestmark = pytest.mark.tables_in_process
+
 CASES = json.loads(Path(__file__).with_name("upload-urls.json").read_text())
 PICTURE = b"\x89PNG\r\n\x1a\n".ljust(1024, b"x")
 FACTS = {"name": "picture.png", "type": "image/png", "size": 1024, "md5": hashlib.md5(PICTURE).hexdigest()}

@@ -15,6 +15,8 @@ from ..support.samples import b64
 from ..support.schemas import BASE64_PARAM
 from .results import result_of
 
+pytestmark = pytest.mark.tables_in_process
+
 SAVED_FILES = "mcp_remote_saved_files"
 CSV = b"fruit,count\npears,12\nplums,7\nfigs,301\n"
 PDF = samples.pdf("Words")

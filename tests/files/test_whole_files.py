@@ -20,6 +20,8 @@ from ..support.http import Server
 from ..support.samples import b64, pdf, picture
 from .results import result_of
 
+pytestmark = pytest.mark.tables_in_process
+
 PDF = b"%PDF-1.7\n" + random.Random(0).randbytes(100_000)
 PAGE_BYTES = 16384
 

@@ -1,8 +1,9 @@
 """Imports the bridge once, and forks a bridge for each request. Usage: fork_server.py SOCKET_DESCRIPTOR
 
-A child runs the installed script's `main`, and ends as any Python program does. `forking.py` is the other side.
+A child runs the installed script's `main`. `forking.py` is the other side.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -17,7 +18,7 @@ from mcp_remote_trio.__main__ import main
 
 # Only the reader's own process needs the first. The others need large libraries that few tests use.
 LEFT_OUT = (".reader.formats", ".reader.child", ".jose")
-LIBRARIES = ("filelock", "filetype", "msgspec", "pathvalidate", "email.message", "encodings.idna")
+LIBRARIES = ("filelock", "filetype", "keyring", "msgspec", "pathvalidate", "email.message", "encodings.idna")
 
 
 def import_the_bridge():
@@ -54,8 +55,23 @@ def become(request, descriptors):
     os.environ.clear()
     os.environ.update(request["env"])
     sys.argv = request["command"]
+    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     tempfile.tempdir = None
     sys.modules["trio._core._run"]._r.seed()  # Or every child would schedule its tasks in the same order.
+
+
+def run_and_exit():
+    """End as Python does, but leave the modules in place: taking them apart costs more than most commands."""
+    try:
+        main()
+    except SystemExit as ending:
+        if not isinstance(status := ending.code, int):
+            raise
+    gc.collect()  # A file that was left open warns here.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 if __name__ == "__main__":
@@ -64,4 +80,4 @@ if __name__ == "__main__":
         channel.send(b"0")
         child = serve(channel)
     become(*child)
-    main()
+    run_and_exit()

@@ -19,7 +19,8 @@ _ENV = {"PYTHONWARNINGS": "error"}
 def suits_a_fork(env):
     """The interpreter and the C library read some variables only at their start."""
     early = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
-    return {name: env[name] for name in env if name.startswith(early) and name != "PYTHON_KEYRING_BACKEND"} == _ENV
+    late = ("PYTHON_KEYRING_BACKEND", "PYTHONPATH")  # A `sitecustomize` module needs `cold_start`.
+    return {name: env[name] for name in env if name.startswith(early) and name not in late} == _ENV
 
 
 @contextlib.contextmanager

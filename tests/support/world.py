@@ -12,6 +12,7 @@ from pathlib import Path
 import trio
 
 from .client import PATIENCE, Client, eventually
+from .embedded import EmbeddedBridge
 from .forking import ForkedProcess, suits_a_fork
 from .gateway import Gateway
 from .http import fetch, free_port
@@ -57,7 +58,9 @@ async def _communicate(process, stdin):
 
 
 class World:
-    def __init__(self, home, nursery, fork_server=None):
+    def __init__(self, home, nursery, fork_server=None, embeds=False):
+        """If it `embeds`, the first bridge that it starts for a client is an `EmbeddedBridge`."""
+        self._embeds = embeds
         self.home, self.nursery, self._fork_server = home, nursery, fork_server
         self.downloads = home / "Downloads/arcade"
         self.state = home / ".arcade/mcp-remote"
@@ -117,8 +120,15 @@ class World:
 
     async def start(self, url, *options, era="handshake", cwd=None, **env):
         log = self.home.parent / f"bridge-{len(self._processes)}.log"
-        with log.open("wb") as stderr:
-            client = Client(await self._spawn_bridge([url, *options], env, cwd, stderr), log, era)
+        if self._embeds:
+            self._embeds = False
+            process, arguments = EmbeddedBridge(), [url, *map(str, options)]
+            await self.nursery.start(process.serve, arguments, self.env | env, cwd or self.home, log)
+            self._processes.append(process)
+        else:
+            with log.open("wb") as stderr:
+                process = await self._spawn_bridge([url, *options], env, cwd, stderr)
+        client = Client(process, log, era)
         self.nursery.start_soon(client.read_forever)
         self._clients.append(client)
         return client

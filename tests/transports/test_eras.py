@@ -16,6 +16,8 @@ from ..support.gateway import META, STATELESS, NeedsInput, Refuse
 from ..support.in_process import bridge_to
 from .intercepts import on_first
 
+pytestmark = pytest.mark.tables_in_process
+
 ERAS = ("handshake", "stateless")
 
 

@@ -10,6 +10,8 @@ import trustme
 from ..support.client import eventually
 from .intercepts import JSON, answer, cut_stream, error_for, on_call, on_first
 
+pytestmark = pytest.mark.tables_in_process
+
 TOOLS_CHANGED = "notifications/tools/list_changed"
 
 
@@ -323,6 +325,7 @@ async def test_an_unencrypted_url_is_never_advised(world, behind_tls, status, po
 
 
 @pytest.mark.parametrize("transport", ["sse", "legacy", "ws"])
+@pytest.mark.cold_start
 async def test_a_client_that_stops_reading_holds_back_the_gateways_requests_too(world, transport):
     gateway, sent, total = await world.gateway(transport=transport), [], 1000
 

@@ -8,6 +8,8 @@ from ..support.client import eventually
 from ..support.gateway import Refuse
 from .intercepts import JSON, answer, on_call
 
+pytestmark = pytest.mark.tables_in_process
+
 
 @pytest.mark.parametrize("refusal", [None, (400, b"Bad Request: Server not initialized"), (404, b"gone")])
 async def test_a_lost_session_is_replaced_once_however_many_calls_hit_it(world, refusal):

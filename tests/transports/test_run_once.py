@@ -9,6 +9,8 @@ from ..support.client import eventually
 from ..support.gateway import Refuse
 from .intercepts import CHARGED, JSON, answer, error_for, on_call
 
+pytestmark = pytest.mark.tables_in_process
+
 
 def failing_tool(gateway, status, message, code=-32000):
     def run(call):
