@@ -7,6 +7,7 @@ point at which it can be cancelled.
 
 import base64
 import collections
+import functools
 import gc
 import json
 import logging
@@ -21,6 +22,7 @@ import trio
 from mcp_remote_trio.blobs.codec import encode
 from mcp_remote_trio.blobs.message_buffer import MessageBuffer
 from mcp_remote_trio.common.tasks import open_supervisor
+from mcp_remote_trio.net.pool import open_pool
 from mcp_remote_trio.transports.stdio import StdioClient
 
 from .support import chunked
@@ -51,6 +53,7 @@ FAULTS = [None, "error", "cut"]
 LASTING = ("OpenCalls._run", "KeptCalls._run", "RunningDownloads._run")
 
 
+@functools.cache
 def b64(content):
     return base64.b64encode(content).decode()
 
@@ -244,6 +247,7 @@ async def test_a_cancellation_at_any_step_leaves_nothing(
 ):
     monkeypatch.setattr("tempfile.tempdir", str(world.scratch))
     monkeypatch.setattr("mcp_remote_trio.bridge.GATEWAY_IDLE_SECONDS", 0.2)
+    monkeypatch.setattr("mcp_remote_trio.bridge.open_pool", functools.partial(open_pool, idle_seconds=0.2))
     monkeypatch.setattr("mcp_remote_trio.common.retries.Backoff.next", lambda self: 0.01)
     gateway = await world.gateway(era, transport)
     scenario, rng = Scenario(gateway, 2 * CLIENT_SECONDS * (kind == "late")), random.Random(kind)

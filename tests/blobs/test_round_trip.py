@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 import random
 
@@ -6,7 +7,7 @@ import pytest
 
 from mcp_remote_trio.blobs.codec import MAX_DEPTH, decode, dumps, loads
 from mcp_remote_trio.blobs.decoding import decode_base64
-from mcp_remote_trio.blobs.disk import Span
+from mcp_remote_trio.blobs.disk import DiskFile, Span
 from mcp_remote_trio.blobs.message_buffer import MessageBuffer
 from mcp_remote_trio.blobs.text import LongText
 from mcp_remote_trio.errors import MessageError
@@ -14,7 +15,14 @@ from mcp_remote_trio.errors import MessageError
 from .values import ESCAPINGS, FORMS, awkward_text, spool, written
 
 
-def test_values_are_unchanged_at_every_split_point():
+@pytest.fixture
+def spools_in_memory(monkeypatch):
+    """Making and closing a file for each of many thousand splits would take as long as the rest."""
+    monkeypatch.setattr("mcp_remote_trio.blobs.spool.temporary_file", io.BytesIO)
+    monkeypatch.setattr(DiskFile, "close", lambda self: None)
+
+
+def test_values_are_unchanged_at_every_split_point(spools_in_memory):
     for seed in range(60):
         rng = random.Random(seed)
         inner = {"a": awkward_text(rng), awkward_text(rng): [awkward_text(rng), 1.5]}
@@ -27,7 +35,7 @@ def test_values_are_unchanged_at_every_split_point():
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("escape", ESCAPINGS)
-def test_both_copies_decode_to_the_same_bytes_at_every_split_point(form, escape):
+def test_both_copies_decode_to_the_same_bytes_at_every_split_point(spools_in_memory, form, escape):
     for size in (120, 121, 122):
         content = b"\xfb\xff\xfe" + random.Random(size).randbytes(size)
         payload = {"content": FORMS[form](content).decode()}

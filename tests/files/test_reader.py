@@ -300,7 +300,7 @@ async def test_calls_that_ask_for_one_file_at_once_share_one_parsing(world, monk
 
 @pytest.mark.cold_start
 async def test_a_reading_that_is_cut_says_so_on_its_first_page(session, world):
-    endless = gzip.compress(b"a line\n" * 150_000) * 2000
+    endless = gzip.compress(b"a line\n" * 150_000) * 300
     (world.home / "sitecustomize.py").write_text(
         "import mcp_remote_trio.files.reader.limits as l; l.SOFT_SECONDS = 0.2"
     )

@@ -15,10 +15,20 @@ import tempfile
 
 import mcp_remote_trio
 from mcp_remote_trio.__main__ import main
+from mcp_remote_trio.common.text import regex
 
 # Only the reader's own process needs the first. The others need large libraries that few tests use.
 LEFT_OUT = (".reader.formats", ".reader.child", ".jose")
-LIBRARIES = ("filelock", "filetype", "keyring", "msgspec", "pathvalidate", "email.message", "encodings.idna")
+LIBRARIES = (
+    "filelock",
+    "filetype",
+    "keyring",
+    "msgspec",
+    "pathvalidate",
+    "email.message",
+    "encodings.idna",
+    "resource",
+)
 
 
 def import_the_bridge():
@@ -26,6 +36,9 @@ def import_the_bridge():
     for name in [*(module.name for module in modules), *LIBRARIES]:
         if not any(part in name for part in LEFT_OUT):
             importlib.import_module(name)
+    lazy_pattern = type(regex(""))
+    for pattern in [item for item in gc.get_objects() if type(item) is lazy_pattern]:
+        pattern.match("" if isinstance(pattern.pattern, str) else b"")  # The first use compiles it.
     gc.freeze()  # A collection in a child would copy every page.
 
 
