@@ -14,8 +14,10 @@ import logging
 import random
 import re
 import sys
+import types
 from pathlib import Path
 
+import msgspec
 import pytest
 import trio
 
@@ -240,10 +242,18 @@ def no_collector():
     gc.enable()
 
 
+@pytest.fixture
+def quick_json(monkeypatch):
+    """The gateway writes large results thousands of times, which would take `json` a fifth of the test's time."""
+    quick = types.SimpleNamespace(loads=json.loads, dumps=lambda value: msgspec.json.encode(value).decode())
+    monkeypatch.setattr("tests.support.gateway.json", quick)
+    monkeypatch.setattr("tests.support.http.json", quick)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("client_era", "era", "transport"), SETUPS)
 async def test_a_cancellation_at_any_step_leaves_nothing(
-    world, kind, client_era, era, transport, monkeypatch, caplog, no_collector
+    world, kind, client_era, era, transport, monkeypatch, caplog, no_collector, quick_json
 ):
     monkeypatch.setattr("tempfile.tempdir", str(world.scratch))
     monkeypatch.setattr("mcp_remote_trio.bridge.GATEWAY_IDLE_SECONDS", 0.2)

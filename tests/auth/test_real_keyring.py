@@ -11,7 +11,7 @@ from .steps import login, only_sign_in, stored
 BACKEND = os.environ.get("DISPOSABLE_KEYRING", "")
 SERVICE = "mcp-remote-trio"
 
-pytestmark = pytest.mark.skipif(not BACKEND, reason="needs a keyring that is not the user's")
+pytestmark = [pytest.mark.skipif(not BACKEND, reason="needs a keyring that is not the user's"), pytest.mark.cold_start]
 
 
 class RealKeyring:

@@ -1,4 +1,4 @@
-"""An MCP client of either era, on the real pipes of a bridge process."""
+"""An MCP client of either era, on the real pipes of a bridge process or the streams of an `EmbeddedBridge`."""
 
 import contextlib
 import itertools
