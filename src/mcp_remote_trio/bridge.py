@@ -30,7 +30,7 @@ from .files.network import AllowedAddresses, Network
 from .files.reader.tool import READ_FILE_TOOL
 from .gateway.client import GatewayClient
 from .net.pool import GATEWAY_IDLE_SECONDS, open_pool
-from .net.urls import Address, Url, is_elsewhere
+from .net.urls import Address, Url, is_on_another_machine
 from .protocol.messages import Peer
 from .settings import Settings
 from .tools.catalog import Catalog
@@ -62,7 +62,7 @@ def may_sign_in_at(gateway: Url, url: Url, address: Address) -> bool:
     The gateway chooses the OAuth URLs. A remote gateway must not be able to point them at this machine, or at a
     link-local address such as a cloud metadata service.
     """
-    return gateway.is_loopback or url.host == gateway.host or is_elsewhere(address)
+    return gateway.is_loopback or url.host == gateway.host or is_on_another_machine(address)
 
 
 @contextlib.asynccontextmanager
@@ -80,8 +80,8 @@ async def open_bridge(
         gateway_pool = await enter(open_pool(certificate=settings.certificate, idle_seconds=GATEWAY_IDLE_SECONDS))
         oauth_pool = await enter(open_pool(functools.partial(may_sign_in_at, settings.gateway), settings.certificate))
         addresses = AllowedAddresses(settings)
-        download_pool = await enter(open_pool(addresses.for_download))
-        target_pool = await enter(open_pool(addresses.for_target))
+        download_pool = await enter(open_pool(addresses.allows_download))
+        target_pool = await enter(open_pool(addresses.allows_target))
 
         auth_tasks = await enter(open_supervisor())
         credentials = Credentials(settings, auth_tasks, oauth_pool)

@@ -335,7 +335,7 @@ class Settings:
         return bool(self.ignored_tools or self.only_tools or self.read_only)
 
     @property
-    def is_for_a_person(self) -> bool:
+    def is_terminal_call(self) -> bool:
         """Whether results are read in a terminal, and not by a model."""
         return self.terminal_folder is not None
 

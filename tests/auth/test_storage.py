@@ -6,7 +6,7 @@ import pytest
 
 from mcp_remote_trio.auth.tokens.locks import state_file
 from mcp_remote_trio.auth.tokens.records import Account
-from mcp_remote_trio.client_limits.holding import LastOpening
+from mcp_remote_trio.client_limits.holding import OpeningCache
 
 from ..support.platforms import needs_modes
 from ..support.world import TESTS
@@ -81,7 +81,7 @@ async def test_format_1_of_the_last_opening_opens(tmp_path):
     state_file(tmp_path, "opening", f"{account.key} initialize", ".json").write_bytes(
         (TESTS / "auth/opening-v1.json").read_bytes()
     )
-    assert (await LastOpening(tmp_path, account).recall("initialize"))["instructions"] == "Be brief."
+    assert (await OpeningCache(tmp_path, account).recall("initialize"))["instructions"] == "Be brief."
 
 
 async def test_logout_with_a_locked_keychain_says_that_the_tokens_stay(world, gateway, keychain):

@@ -317,3 +317,16 @@ def test_an_empty_header_may_be_followed_by_an_option_with_its_value():
 def test_a_value_that_starts_with_a_dash_survives_being_written_out():
     written = WrittenOptions.of(parse_arguments(["slug", "--client-id=-abc", "--ignore-tool=-*"]))
     assert parse_arguments(written.words).options == (("--client-id", "-abc"), ("--ignore-tool", "-*"))
+
+
+async def test_a_refusal_that_quotes_the_key_is_relayed_without_it(world, gateway):
+    async def refuse(exchange):
+        error = {"code": -32000, "message": "Bad key hush-hush-hush", "data": {"sent": ["Bearer hush-hush-hush"]}}
+        if exchange.json.get("method") == "tools/call":
+            await exchange.reply(400, {"jsonrpc": "2.0", "id": None, "error": error})
+        return exchange.finished
+
+    gateway.intercept = refuse
+    said = (await world.run("call", gateway.url, "typed", ARCADE_TOKEN="hush-hush-hush")).stderr
+    assert "Bad key [hidden]" in said
+    assert "hush" not in said

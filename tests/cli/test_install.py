@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from mcp_remote_trio.cli.install import jsonc
-from mcp_remote_trio.cli.install.command import lasting_command
+from mcp_remote_trio.cli.install.command import permanent_command
 from mcp_remote_trio.errors import ConfigError
 
 from ..support.fuzzing import cases
@@ -142,6 +142,7 @@ async def test_a_file_that_cannot_be_changed_safely_is_left_alone(world, content
     [
         [URL, "--header", "Authorization: Bearer hush"],
         [f"{URL}?api_key=hush"],
+        [f"{URL}?apitoken=hush"],
         [f"{URL}?api_key=$hush"],
         [f"{URL}?api_key=hush${{REGION}}"],
         ["https://me:hush@${HOST}/mcp"],
@@ -166,7 +167,7 @@ def test_a_copy_in_a_cache_is_not_installed(home, monkeypatch):
     monkeypatch.setattr("sysconfig.get_path", lambda name: str(home / "archive/abc/bin"))
     monkeypatch.setenv("PATH", str(home))
     with pytest.raises(ConfigError, match="uv tool install"):
-        lasting_command()
+        permanent_command()
 
 
 def test_a_config_with_a_long_string_takes_a_few_times_its_size():

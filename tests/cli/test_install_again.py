@@ -246,3 +246,20 @@ async def test_the_bare_command_stays(world):
     cursor_has(world, work={"command": "mcp-remote-trio", "args": [URL]})
     await world.run("install", "cursor", URL, "--read-only")
     assert in_cursor(world)["work"].items() >= {"command": "mcp-remote-trio", "args": [URL, "--read-only"]}.items()
+
+
+async def test_repeated_options_and_a_choice_that_is_a_variable_survive(world):
+    options = ["--authorize-param", "a=1", "--authorize-param", "a=2", "--transport", "${env:KIND}"]
+    await world.run("install", "cursor", URL, *options)
+    await world.run("install", "cursor", URL, "--read-only")
+    assert in_cursor(world)["files-example"]["args"] == [URL, *options, "--read-only"]
+
+
+async def test_a_headers_variable_does_not_follow_an_entry_to_another_server(world):
+    env = {"KEY": "hush", "ARCADE_TOKEN": None, "OWN": None}
+    cursor_has(
+        world, work={"command": BRIDGE, "args": ["https://me:hush@a.example", "--header", "K: ${KEY}"], "env": env}
+    )
+    assert "hush" not in (await world.run("list")).stdout
+    await world.run("install", "cursor", URL, "--name", "work")
+    assert in_cursor(world)["work"]["env"].keys() & env.keys() == {"OWN"}

@@ -6,9 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from mcp_remote_trio.cli.install.clients import CLIENT_APPS
+from mcp_remote_trio.cli.parsing import CLIENTS
 from mcp_remote_trio.errors import ConfigError
+from mcp_remote_trio.protocol.clients import KNOWN_CLIENTS
 from mcp_remote_trio.settings import Environment
 
+from ..support.client import text_of
 from ..support.world import BRIDGE
 
 PROJECT_FILES = {
@@ -149,3 +153,22 @@ async def test_the_workspace_is_the_project_that_the_bridge_starts_in(world, pro
     await (await (await world.start(*options, cwd=project)).open()).call("get")
     assert (project / "files/a.txt").read_bytes() == b"hello"
     assert "--download-dir uses ${workspaceFolder}" in (await world.run(*options)).stderr
+
+
+def test_the_command_line_knows_every_client():
+    assert set(CLIENTS) == set(CLIENT_APPS)
+    assert {app.info_name for app in CLIENT_APPS.values()} - {""} <= set(KNOWN_CLIENTS)
+
+
+async def test_no_config_that_install_writes_can_be_uploaded(world, project):
+    names = [f"project/{name}" for app in CLIENT_APPS.values() for name in app.project_files]
+    names += [".copilot/mcp-config.json", *(file for app in CLIENT_APPS.values() for file in app.config_files())]
+    gateway = await world.gateway()
+    gateway.add_tool("upload", lambda call: {}, {"file_content_base64": {"type": "string"}})
+    client = await world.connect(gateway)
+    for name in names:
+        assert "never sent" in text_of(await client.call("upload", file_content_path=str(world.file(name)))), name
+
+
+async def test_an_empty_gateway_does_not_sign_out_of_all(world):
+    assert "GATEWAY is empty" in (await world.run("logout", "")).stderr

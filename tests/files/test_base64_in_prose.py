@@ -9,7 +9,7 @@ import pytest
 
 from mcp_remote_trio.blobs.decoding import decode_base64
 from mcp_remote_trio.files.downloads.base64_runs import Run, run_at
-from mcp_remote_trio.files.media import ends_as_its_format_does
+from mcp_remote_trio.files.media import has_format_trailer
 
 from ..support import samples
 from ..support.samples import b64
@@ -92,7 +92,7 @@ REAL_FILES |= {"PDF": samples.pdf("Words"), "workbook": samples.workbook(first=[
 
 def ends_well(content):
     decoded = decode_base64(b64(content))
-    return ends_as_its_format_does(decoded.head, decoded.tail, decoded.size)
+    return has_format_trailer(decoded.head, decoded.tail, decoded.size)
 
 
 @pytest.mark.parametrize("kind", REAL_FILES)

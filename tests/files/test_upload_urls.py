@@ -107,6 +107,7 @@ async def test_with_no_path_nothing_changes(rig):
         (PUT | {"headers": {"Cookie": "a=b"}}, "only the client may set"),
         (PUT | {"headers": {"X-A": "b\r\nX-C: d"}}, "not valid in HTTP"),
         (PUT | {"headers": {"Authorization": "Bearer <your token>"}}, "blank to fill in"),
+        ("Run curl -T a.png --oauth2-bearer t {{STORE}}/a", "more than send one file"),
         ("Run curl -T a.png -H @/etc/passwd {{STORE}}/a", "more than send one file"),
         ("Run curl -F file=@a.png -F 'key=</etc/passwd' {{STORE}}/a", "more than send one file"),
     ],

@@ -116,6 +116,6 @@ async def test_a_proxys_fake_addresses_count_only_if_the_gateway_has_one_too(mon
     addresses = AllowedAddresses(Settings(gateway=PUBLIC_GATEWAY, env=Environment()))
     await addresses.notice_fake_dns()
     link, fake = Url.parse("https://files.example/a"), parse_address("198.19.3.4")
-    assert addresses.for_download(link, fake) == is_allowed
-    assert not addresses.for_download(Url.parse("https://198.19.3.4/a"), fake)
-    assert not addresses.for_download(link, parse_address("10.0.0.1"))
+    assert addresses.allows_download(link, fake) == is_allowed
+    assert not addresses.allows_download(Url.parse("https://198.19.3.4/a"), fake)
+    assert not addresses.allows_download(link, parse_address("10.0.0.1"))

@@ -191,7 +191,7 @@ def named_tools(listing: Json) -> Iterator[tuple[Json, Json]]:
     return ((tool.get("name"), tool) for tool in as_list(tools) if isinstance(tool, dict))
 
 
-def apart_from_listing(entry: Json) -> Json:
+def detached_entry(entry: Json) -> Json:
     """Return an entry that can be cached without keeping its whole listing in memory.
 
     An unparsed entry is a view into the listing's bytes, so it is copied.

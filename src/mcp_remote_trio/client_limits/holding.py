@@ -91,12 +91,12 @@ _RECONNECT = (
     "are missing. Once they have signed in, they can reconnect it to get those."
 )
 
-# The version of `LastOpening`'s files, and the parts of a result that they keep.
+# The version of `OpeningCache`'s files, and the parts of a result that they keep.
 FORMAT_VERSION = 1
 _CACHED_KEYS = ("capabilities", "instructions", "serverInfo")
 
 
-class LastOpening:
+class OpeningCache:
     """A disk cache of the gateway's last answer to an opening, for when the next must be answered without the gateway.
 
     There is one file for each account and opening method: {"version": 1, "result": ...}. A file that cannot be read
@@ -141,7 +141,7 @@ class Holding(PeerProxy):
         self._settings = settings = credentials.settings
         self._sign_in = sign_in
         self._supervisor = supervisor
-        self._last_opening = LastOpening(settings.env.state_dir, credentials.authorizer.account)
+        self._last_opening = OpeningCache(settings.env.state_dir, credentials.authorizer.account)
         self._holds = SignInHolds(settings, sign_in) if sign_in else None
         if sign_in:
             sign_in.observers.append(self._after_sign_in)
@@ -233,18 +233,18 @@ class Holding(PeerProxy):
     def _start_of_wait(self, request: Request) -> float:
         """Return when the client's timeout for this request began, which may be before the request arrived.
 
-        Some clients (`has_one_start`) have one timeout for their opening and their first lists together.
+        Some clients (`shares_startup_timeout`) have one timeout for their opening and their first lists together.
         """
         if request.method in _OPENINGS:
             # A client may send one kind of opening, and then the other while the first is unanswered.
-            if self._start_began_at is None or not request.client.has_one_start:
+            if self._start_began_at is None or not request.client.shares_startup_timeout:
                 self._start_began_at = request.arrived_at
             return self._start_began_at
         if request.method not in LISTS:
             return request.arrived_at
         if self._lists_began_at is None:
             self._lists_began_at = request.arrived_at
-        if request.client.has_one_start and self._start_began_at is not None:
+        if request.client.shares_startup_timeout and self._start_began_at is not None:
             return self._start_began_at
         return self._lists_began_at
 
@@ -334,7 +334,7 @@ class Holding(PeerProxy):
         """Reset the timers and the link offer when a sign-in ends. If it succeeded, announce the stale lists."""
         self._start_began_at = self._lists_began_at = None
         if self._holds:
-            await self._holds.start_afresh()
+            await self._holds.reset()
         if has_succeeded:
             await self._announce_stale_lists()
 

@@ -125,7 +125,7 @@ class SignInHolds:
         finally:
             self._holds.remove(hold)
 
-    async def start_afresh(self) -> None:
+    async def reset(self) -> None:
         """Complete the current link offer and prepare a new one. Call this when a sign-in ends, however it ends."""
         finished_offer, self._link_offer = self._link_offer, LinkOffer(self._settings.gateway)
         await finished_offer.complete()

@@ -34,7 +34,7 @@ from ..settings import Environment
 from .input_rounds import finish_rounds
 from .open_calls import OpenCalls, cannot_ask_now, is_for_an_open_call
 from .router import EraRouter
-from .shapes import OlderClient, for_handshake_client, for_stateless_client, may_be_asked_in
+from .shapes import HandshakeClientProxy, for_handshake_client, for_stateless_client, may_be_asked_in
 from .url_elicitation import with_links_in_message
 
 
@@ -112,7 +112,7 @@ class ClientEra(PeerProxy):
         result = await self._inner.call(request, caller)
         if self._gateway.era is not Era.STATELESS:
             return result
-        result = await finish_rounds(self._inner, request, OlderClient(caller, self._version), result)
+        result = await finish_rounds(self._inner, request, HandshakeClientProxy(caller, self._version), result)
         return for_handshake_client(request, result, self._version)
 
 

@@ -99,7 +99,7 @@ def for_handshake_client(request: Request, result: Json, version: str) -> Json:
     return result
 
 
-class OlderClient(CallerProxy):
+class HandshakeClientProxy(CallerProxy):
     """Wraps a handshake client, and converts a stateless gateway's sampling requests to the client's revision."""
 
     def __init__(self, client: Caller, version: str) -> None:

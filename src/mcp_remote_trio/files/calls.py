@@ -233,7 +233,7 @@ class Calls:
     async def _parameters_of(self, call: ToolCall, mode: ExtensionMode) -> FileParameters:
         """Return the tool's file parameters, from the cache or else by walking its schema in a thread."""
         tool = call.tool or {"name": call.name, "inputSchema": schema_suggested_by(call.arguments) if call.via else {}}
-        parameters = self._listing.walked(call.name, tool, mode)
+        parameters = self._listing.cached_parameters(call.name, tool, mode)
         if parameters is None:
             parameters = await trio.to_thread.run_sync(self._listing.walk, call.name, tool, call.rules, mode)
         return parameters
@@ -246,7 +246,7 @@ class Calls:
         try:
             return await self._extension.call(request, progress)
         except (NotDelivered, FileError) as error:
-            inside = [attachment for attachment in attachments if attachment.is_inside]
+            inside = [attachment for attachment in attachments if attachment.is_inline]
             for attachment in inside:
                 await attachment.note("undelivered")
             if isinstance(error, BodyRefused) and inside:

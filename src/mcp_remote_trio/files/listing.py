@@ -85,14 +85,14 @@ class Listing:
             return None
         return self.walk(as_text(tool.get("name")), tool, rules, mode)
 
-    def walked(self, name: str, tool: JsonObject, mode: ExtensionMode) -> FileParameters | None:
+    def cached_parameters(self, name: str, tool: JsonObject, mode: ExtensionMode) -> FileParameters | None:
         """Return the cached file parameters of a tool, or None if there are none or its entry has changed since."""
         entry, parameters = self._walked.get((name, mode), (None, None))
         return parameters if entry == tool else None
 
     def walk(self, name: str, tool: JsonObject, rules: ToolRules, mode: ExtensionMode) -> FileParameters:
         """Find a tool's file parameters, and cache them. It blocks if the schema is large and not cached."""
-        parameters = self.walked(name, tool, mode)
+        parameters = self.cached_parameters(name, tool, mode)
         if parameters is None:
             parameters = find_file_parameters(tool, rules, self._env.is_hosting, mode)
             if len(self._walked) >= _MAX_CACHED_SCHEMAS:

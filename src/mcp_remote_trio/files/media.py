@@ -110,7 +110,7 @@ def is_bare_compression(head: bytes) -> bool:
     return bool(_BARE_COMPRESSION.match(head))
 
 
-def ends_as_its_format_does(head: bytes, tail: bytes, size: int) -> bool | None:
+def has_format_trailer(head: bytes, tail: bytes, size: int) -> bool | None:
     """Return True if the file has its format's ending, such as a PDF's `%%EOF`, and False if it looks truncated.
 
     Return None if the format has no ending to check.

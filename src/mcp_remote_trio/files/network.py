@@ -81,12 +81,12 @@ class AllowedAddresses:
         """Return True for the gateway's own origin, and for a host that the user has allowed."""
         return url.origin == self._settings.gateway.origin or self._settings.env.trusts_host(url)
 
-    def for_download(self, url: Url, address: Address) -> bool:
+    def allows_download(self, url: Url, address: Address) -> bool:
         """Return True if a link may connect to `address`: it is public, a proxy's fake one, or a trusted host's."""
         is_fake = self._has_fake_dns and address in _FAKE_DNS and parse_address(url.host) is None
         return is_fake or self.is_trusted(url) or is_public(address)
 
-    def for_target(self, url: Url, address: Address) -> bool:
+    def allows_target(self, url: Url, address: Address) -> bool:
         """Return True if a target may connect to `address`: it is public, or the user has allowed the host.
 
         Unlike a link in a result, a target's URL gets no exception for the gateway's own origin.
@@ -114,8 +114,8 @@ class Network:
 
     gateway: GatewayClient
     addresses: AllowedAddresses
-    # For links. Its addresses are checked by `AllowedAddresses.for_download`.
+    # For links. Its addresses are checked by `AllowedAddresses.allows_download`.
     download_pool: ConnectionPool
-    # For targets. Its addresses are checked by `AllowedAddresses.for_target`.
+    # For targets. Its addresses are checked by `AllowedAddresses.allows_target`.
     target_pool: ConnectionPool
     slots: HostSlots = attrs.field(factory=HostSlots)

@@ -62,7 +62,7 @@ def is_public(address: Address) -> bool:
     return address.is_global and not address.is_multicast
 
 
-def is_elsewhere(address: Address) -> bool:
+def is_on_another_machine(address: Address) -> bool:
     """Return True unless the address is loopback, unspecified, or link-local, where cloud metadata services live.
 
     Unlike `is_public`, this allows private networks such as 10.0.0.0/8.

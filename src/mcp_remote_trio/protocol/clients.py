@@ -25,7 +25,7 @@ class ClientLimits:
     handshake_seconds: float = 11
     first_lists_seconds: float = 23
     # Whether discovery, the handshake and the first lists share one timeout.
-    has_one_start: bool = False
+    shares_startup_timeout: bool = False
     call_seconds: float = 53
     # Whether each progress notification restarts a call's timeout.
     progress_extends_calls: bool = True
@@ -41,7 +41,7 @@ class ClientLimits:
     # The client truncates a result's text to this size for the model, and keeps no copy of the rest.
     shown_text_bytes: float = math.inf
     # Whether the client repairs or drops a picture that a model's API would reject.
-    mends_pictures: bool = False
+    repairs_pictures: bool = False
     max_tools: int | None = None
     # False if a person reads the results, and not a model.
     has_model: bool = True
@@ -61,7 +61,7 @@ KNOWN_CLIENTS = {
         max_line_bytes=8 * MIB,
         max_result_bytes=8 * MIB - _ENVELOPE_BYTES,
         shown_text_bytes=10_000,
-        mends_pictures=True,
+        repairs_pictures=True,
         max_tools=2048,
     ),
     # Measured on Claude Code 2.1.358.
@@ -69,17 +69,17 @@ KNOWN_CLIENTS = {
         discovery_seconds=30,
         handshake_seconds=30,
         first_lists_seconds=30,
-        has_one_start=True,
+        shares_startup_timeout=True,
         call_seconds=600,
         progress_extends_calls=False,
-        mends_pictures=True,
+        repairs_pictures=True,
     ),
     # Measured on Gemini CLI 0.72.0. It would wait 600 s to start, but takes no prompt meanwhile, and picks up tools
     # that come later. `max_tools` is what Gemini's API is reported to accept.
     "gemini-cli-mcp-client": ClientLimits(
         handshake_seconds=120,
         first_lists_seconds=120,
-        has_one_start=True,
+        shares_startup_timeout=True,
         call_seconds=600,
         progress_extends_calls=False,
         max_line_bytes=10 * MIB,

@@ -4,7 +4,7 @@ An entry is never evicted, only marked as outdated. If a new listing fails, the 
 at all, the bridge would send a file's path in place of its bytes.
 """
 
-from ..blobs.tool_list import apart_from_listing, has_tools, named_tools, parse_tool
+from ..blobs.tool_list import detached_entry, has_tools, named_tools, parse_tool
 from ..common.shared_work import SharedWork
 from ..common.tasks import Supervisor
 from ..common.text import canonical_name
@@ -107,7 +107,7 @@ class Catalog(PeerProxy):
         listed = {as_text(name): entry for name, entry in named_tools(page)}
         # An unparsed entry keeps its whole page in memory, so copy out those that this page does not replace.
         for name in self._in_latest_page - listed.keys():
-            self._tools[name] = apart_from_listing(self._tools[name])
+            self._tools[name] = detached_entry(self._tools[name])
         self._in_latest_page = set(listed)
         self._tools |= listed
         self._by_canonical_name = None

@@ -17,7 +17,7 @@ from ...errors import AuthError, BridgeError
 from ...net.urls import Url
 from ..sign_in.attempts import Attempt
 from ..tokens.records import Grant, Invitation, OAuthClient
-from .discovery import AuthorizationServer, other_issuer
+from .discovery import AuthorizationServer, issuer_mismatch_error
 from .http import describe_oauth_error
 from .scopes import offline_params
 from .token_endpoint import Form, OAuth, TokenRefused, advice_on
@@ -188,7 +188,7 @@ def _check_issuer(response: dict[str, str], attempt: Attempt) -> None:
     must_match = attempt.requires_iss or "iss" in response
     if must_match and response.get("iss") != issuer:
         if attempt.claimed_issuer is not None and response.get("iss") == attempt.claimed_issuer:
-            raise other_issuer(issuer, attempt.claimed_issuer)
+            raise issuer_mismatch_error(issuer, attempt.claimed_issuer)
         raise AuthError(f"The answer did not prove to come from {issuer} (its `iss` is wrong), so it was not used.")
 
 

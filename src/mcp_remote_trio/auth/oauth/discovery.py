@@ -34,7 +34,7 @@ class Provider:
     # A regular expression that is searched for in the authorization endpoint, or else in the token endpoint.
     address: str = ""
     # A metadata key that only this provider has, which identifies it on a customer's own domain.
-    telltale: str | None = None
+    metadata_key: str | None = None
     # The authorization parameters that make the provider issue a refresh token.
     offline_params: dict[str, str] = attrs.field(factory=dict)
     # OpenID Connect ignores `offline_access` without `prompt=consent` (Core, section 11).
@@ -54,7 +54,7 @@ _PROVIDERS = {
     # Where an administrator has consented for everyone, a user who is prompted is turned away.
     "Entra": Provider(
         address=r"//login\.(microsoftonline\.\w+|windows\.net)/|\.ciamlogin\.com/|/oauth2/v2\.0/authorize$",
-        telltale="tenant_region_scope",
+        metadata_key="tenant_region_scope",
         takes_consent_prompt=False,
         is_assertion_for_endpoint=True,
     ),
@@ -70,7 +70,7 @@ def provider_of(metadata: JsonObject) -> Provider:
     """Return the provider that the server's metadata belongs to, or one with no quirks if none matches."""
     endpoint = as_text(metadata.get("authorization_endpoint") or metadata.get("token_endpoint"))
     for provider in _PROVIDERS.values():
-        if re.search(provider.address, endpoint) or provider.telltale in metadata:
+        if re.search(provider.address, endpoint) or provider.metadata_key in metadata:
             return provider
     return _STANDARD
 
@@ -122,7 +122,7 @@ def as_option(name: str, value: object) -> str:
     return f"{name} {quote_foreign_url(excerpt(value, 500))}"
 
 
-def other_issuer(expected: str, stated: object) -> AuthError:
+def issuer_mismatch_error(expected: str, stated: object) -> AuthError:
     """Return the error for metadata that names another issuer than the `expected` one."""
     return AuthError(
         f"The metadata of {excerpt(expected)} names another issuer, so it was not trusted. "
@@ -199,7 +199,7 @@ class _Discovery:
             if metadata and (same_issuer(issuer, stated) or stated == self._settings.issuer):
                 return AuthorizationServer(metadata, resource)
             if metadata:
-                refusals.append(other_issuer(issuer, stated))
+                refusals.append(issuer_mismatch_error(issuer, stated))
         if refusals and not self._settings.token_endpoint:
             raise refusals[0]
         return None
@@ -217,7 +217,7 @@ class _Discovery:
         # server that will send that claim as `iss` in its redirect (RFC 9207) would fail the check there, so fail
         # early.
         if metadata.get("authorization_response_iss_parameter_supported") is True:
-            raise other_issuer(root, stated)
+            raise issuer_mismatch_error(root, stated)
         return AuthorizationServer(metadata | {"issuer": root}, resource, claimed_issuer=stated)
 
     def _guess(self) -> AuthorizationServer:

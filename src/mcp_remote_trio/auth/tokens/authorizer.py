@@ -215,7 +215,7 @@ class Authorizer:
             return
         stale = grant.tokens.access_token
         # A terminal command must wait too: it would exit before the renewal ended, and lose the new tokens.
-        must_wait = grant.tokens.is_expired or self._settings.is_for_a_person
+        must_wait = grant.tokens.is_expired or self._settings.is_terminal_call
         try:
             with trio.move_on_after(math.inf if must_wait else _EARLY_WAIT_SECONDS):
                 await self._unless_keychain_prompts(functools.partial(self._renewal.run, stale, None, key=stale))

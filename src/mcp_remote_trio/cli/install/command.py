@@ -95,7 +95,7 @@ def _request_from(written: WrittenOptions, is_for_project: bool) -> InstallReque
     """Collect what to write from the command line and the shell. For a project, keep only what a team can share."""
     secrets = [variable for variable in SECRET_VARIABLES if os.environ.get(variable)]
     if not is_for_project:  # The client will start the bridge in another folder.
-        return InstallRequest(lasting_command(), written.with_paths(absolute_path), _shell_settings(), secrets)
+        return InstallRequest(permanent_command(), written.with_paths(absolute_path), _shell_settings(), secrets)
     variables = {}
     for name in _shell_settings():
         value = os.environ[name].strip()
@@ -146,7 +146,7 @@ def _read_known_settings(variables: dict[str, str]) -> Environment:
     return Environment.read({name: value for name, value in variables.items() if not has_variable(value)})
 
 
-def lasting_command() -> list[str]:
+def permanent_command() -> list[str]:
     """Return a command, with an absolute path, that starts the bridge and will still exist later.
 
     A copy that `uvx` or `pipx run` started lives in a cache that may be cleared. In that case look for an installed

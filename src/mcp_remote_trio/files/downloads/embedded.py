@@ -178,7 +178,7 @@ def _is_varied(decoded: Decoded) -> bool:
 
 def _has_proper_ending(decoded: Decoded) -> bool | None:
     """Return whether the file has its format's ending, or None if the format has no ending to check."""
-    return media.ends_as_its_format_does(decoded.head, decoded.tail, decoded.size)
+    return media.has_format_trailer(decoded.head, decoded.tail, decoded.size)
 
 
 def _in_block(

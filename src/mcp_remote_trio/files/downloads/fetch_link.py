@@ -41,7 +41,7 @@ _FIRST_CODING_IF_GZIP = regex(r"\A(x-)?gzip\s*(,\s*|\Z)", re.I)
 async def fetch_link(link: Linked, network: Network, held_links: HeldLinks, sink: DownloadSink) -> FileInfo:
     """Download the link into `sink`, and return the file's name and media type."""
     # Fetching a link that the model wrote would let the model send data to any host that it chose.
-    if held_links.may_be_the_models(link.address) and not network.addresses.is_trusted(
+    if held_links.may_be_model_written(link.address) and not network.addresses.is_trusted(
         _parsed(Url.parse, link.address)
     ):
         raise FileError(f"The link came from a call's own arguments. {_ALLOW_IT}")

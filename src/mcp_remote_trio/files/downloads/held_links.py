@@ -143,7 +143,7 @@ class HeldLinks:
         if first.turn >= self._first_given(url) or _is_built_from(url, first.arguments):
             raise FileError("That link came from a call's own arguments, so it is not fetched. The user can open it.")
 
-    def may_be_the_models(self, url: str) -> bool:
+    def may_be_model_written(self, url: str) -> bool:
         """Return True if the model may have written this URL, or a prefix of it, in any call's arguments."""
         return self._first_given(url) <= self._turn
 

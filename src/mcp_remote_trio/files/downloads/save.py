@@ -218,7 +218,7 @@ class Saver:
         """
         if not (isinstance(spot, InBlock) and spot.is_picture):
             return False
-        return spot.has_data_prefix or not (spot.stays and self.cause.client.mends_pictures)
+        return spot.has_data_prefix or not (spot.stays and self.cause.client.repairs_pictures)
 
     def _save_embedded(self, file: Embedded) -> SavedOrNot:
         """Decode a file from the result into the download folder, or into its copies if only shown. It blocks."""
@@ -238,7 +238,7 @@ class Saver:
         except FileError as error:
             return NotSaved(str(error), content)
         saved.is_part = file.part is not None
-        saved.lacks_ending = media.ends_as_its_format_does(decoded.head, decoded.tail, decoded.size) is False
+        saved.lacks_ending = media.has_format_trailer(decoded.head, decoded.tail, decoded.size) is False
         return saved
 
     async def _add_preview(self, saved: Saved, max_characters: int) -> None:

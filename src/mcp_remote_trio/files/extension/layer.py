@@ -63,7 +63,7 @@ from .messages import (
     parse_download_target,
     parse_upload_target,
 )
-from .negotiation import EXTENSION, UNDISCOVERED, ExtensionTerms, Negotiation, is_refusal_for_lack_of_it
+from .negotiation import EXTENSION, UNDISCOVERED, ExtensionTerms, Negotiation, is_missing_extension_error
 
 UPLOAD_REQUIRED = "upload_required"
 _MAX_CONCURRENT_UPLOADS = 4
@@ -285,7 +285,7 @@ class FilesExtension:
         try:
             return await self._call_with_terms(terms, request, progress)
         except RpcError as error:
-            if terms is UNDISCOVERED and is_refusal_for_lack_of_it(error) and may_resend(request, error):
+            if terms is UNDISCOVERED and is_missing_extension_error(error) and may_resend(request, error):
                 terms = await self._negotiation.terms_for(request, progress)
                 if terms.mode is ExtensionMode.BRIDGE:
                     return await self._call_with_terms(terms, request, progress)
@@ -308,7 +308,7 @@ class FilesExtension:
             )
         for item in inputs:
             if not item.is_out_of_band:
-                await item.attachment.go_inside()
+                await item.attachment.mark_inline()
         result = await self._catalog.call(request, progress)
         out_of_band = [item for item in inputs if item.is_out_of_band]
         return await LogicalCall(self._follow_ups, self._router, request, out_of_band, progress).finish(result)

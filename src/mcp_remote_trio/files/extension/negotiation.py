@@ -66,7 +66,7 @@ class Negotiation(PeerProxy):
         return attrs.evolve(request, bridge_capabilities={"extensions": {EXTENSION: settings}})
 
 
-def is_refusal_for_lack_of_it(error: RpcError) -> bool:
+def is_missing_extension_error(error: RpcError) -> bool:
     """Return True if the gateway refused a request because it did not declare the files extension."""
     needed = object_at(error.error, "data", "requiredCapabilities", "extensions")
     return error.code == MISSING_CAPABILITY and EXTENSION in needed

@@ -115,7 +115,7 @@ async def send_to_upload_url(
         url = upload.target.url
         assert url is not None
         is_named_host = any(text.partition("//")[2].rstrip("/") == url.authority for text in strings_in(call.arguments))
-        if is_named_host or held_links.may_be_the_models(url.whole):
+        if is_named_host or held_links.may_be_model_written(url.whole):
             raise UnclearTarget("the upload URL came from a call's own arguments")
         route = await router.route_to(upload.target)
         entry["host"] = url.authority
@@ -130,7 +130,7 @@ async def send_to_upload_url(
         if "host" in entry:
             await attachment.note("undelivered", entry["host"])
         else:
-            await attachment.ledger.note_refusal(file.origin, str(error))
+            await attachment.history_writer.note_refusal(file.origin, str(error))
         line = entry["error"] = f"The tool ran, but {file.name} did not arrive. {error}"
         result = result | {"isError": True}
     return with_upload_report(result, entry, line)

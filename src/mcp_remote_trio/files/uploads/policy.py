@@ -190,7 +190,7 @@ class UploadPolicy:
     def _doubts_by_place(self, named: Location, real: Location, is_document: bool) -> list[Doubt]:
         """Return the doubts about a file's location: rules 2 and 4."""
         places = self._places
-        if places.is_claudes_work(real) or (is_document and places.is_a_clients(real)):
+        if places.is_claude_task_file(real) or (is_document and places.is_client_folder(real)):
             return []
         doubts = []
         if not is_document and (self._is_closed(real) or (named.path != real.path and self._is_closed(named))):

@@ -135,7 +135,7 @@ class ProgramPlaces:
         from_home = location.spelled_from(self._home) or ""
         return bool(_CLOSED_UNDER_HOME.match(from_home)) or location.is_in(*self._closed)
 
-    def is_a_clients(self, location: Location) -> bool:
+    def is_client_folder(self, location: Location) -> bool:
         """Return True if the location is in a folder where an MCP client keeps pasted or attached files."""
         return (
             _matches_from(location, [self._home], _CLIENTS_UNDER_HOME)
@@ -143,7 +143,7 @@ class ProgramPlaces:
             or _matches_from(location, [self._temp], _CLIENTS_UNDER_TEMP)
         )
 
-    def is_claudes_work(self, location: Location) -> bool:
+    def is_claude_task_file(self, location: Location) -> bool:
         """Return True if the location is among the uploads or outputs of a Claude Desktop task."""
         return _matches_from(location, self._settings, _CLAUDES_WORK)
 

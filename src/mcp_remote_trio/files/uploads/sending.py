@@ -144,7 +144,7 @@ class PlannedCall:
     # Where this tool's arguments are within the request's arguments.
     place: Place
     call: ToolCall
-    ledger: HistoryWriter
+    history_writer: HistoryWriter
     # True for a tool that is called through a dispatcher, and whose schema this process has not seen.
     is_unknown: bool = False
 
@@ -158,19 +158,19 @@ class Attachment:
 
     file: LocalFile
     call: ToolCall
-    ledger: HistoryWriter
+    history_writer: HistoryWriter
     form: Form = Form.BASE64
     mark: SchemaMark | None = None
     # Whether the file's bytes are inline in the request.
-    is_inside: bool = False
+    is_inline: bool = False
 
     async def note(self, event: Event, host: str | None = None) -> None:
         """Record an event for this file in the history."""
-        await self.ledger.note(event, [(self.file.origin, self.file.size)], host)
+        await self.history_writer.note(event, [(self.file.origin, self.file.size)], host)
 
-    async def go_inside(self) -> None:
+    async def mark_inline(self) -> None:
         """Mark the file as inline in the request, and record it in the history as sent."""
-        self.is_inside = True
+        self.is_inline = True
         await self.note("sent")
 
 
@@ -199,7 +199,9 @@ class Sender:
         files = await self._open_all(put_backs, request, progress)
 
         attachments = [
-            Attachment(file, call.call, call.ledger) for call in calls for file in put_backs[call].files.values()
+            Attachment(file, call.call, call.history_writer)
+            for call in calls
+            for file in put_backs[call].files.values()
         ]
         inside = list(attachments)
         for (call, upload), file in sorted(files.items(), key=lambda item: item[0][1].form is Form.HOSTED_URL):
@@ -215,14 +217,14 @@ class Sender:
                         as_text(holder.get(key)) for key in (upload.siblings.name, upload.siblings.media_type)
                     )
                     file = attrs.evolve(file, name=name or file.name, media_type=media_type or file.media_type)
-            attachments.append(attachment := Attachment(file, call.call, call.ledger, upload.form, upload.mark))
+            attachments.append(attachment := Attachment(file, call.call, call.history_writer, upload.form, upload.mark))
             if upload.form is not Form.UPLOAD_URL:
                 value = await self._value_for(upload.form, attachment, depth_of(call.place), request.files)
                 changes[call].append(set_to(upload.place, value))
             if upload.form in (Form.TEXT, Form.BASE64, Form.DATA_URI):
                 inside.append(attachment)
         for attachment in inside:
-            await attachment.go_inside()
+            await attachment.mark_inline()
 
         filled = [
             set_to(call.place, with_changes(call.plan.arguments, changes[call]))
@@ -258,11 +260,11 @@ class Sender:
         if len(uploads) > MAX_FILES:
             raise FileError(f"One call can send {MAX_FILES} files at most. Split it.")
         opened = {
-            (call, upload): await self._open(upload, call.ledger, policy, calls[call], request.files)
+            (call, upload): await self._open(upload, call.history_writer, policy, calls[call], request.files)
             for call, upload in uploads
         }
-        ledgers = {judged: call.ledger for (call, _), judged in opened.items()}
-        tools = ", ".join(dict.fromkeys(ledger.tool for ledger in ledgers.values()))
+        ledgers = {judged: call.history_writer for (call, _), judged in opened.items()}
+        tools = ", ".join(dict.fromkeys(history_writer.tool for history_writer in ledgers.values()))
         try:
             await self._consent.obtain(list(ledgers), tools, request, progress)
         except NotAllowed as error:
@@ -272,7 +274,7 @@ class Sender:
         return {key: judged.file for key, judged in opened.items()}
 
     async def _open(
-        self, upload: Upload, ledger: HistoryWriter, policy: UploadPolicy, put_back: PutBack, owner: OpenFiles
+        self, upload: Upload, history_writer: HistoryWriter, policy: UploadPolicy, put_back: PutBack, owner: OpenFiles
     ) -> JudgedFile:
         """Open one upload's file or `data:` URI and check its size. A refusal is recorded in the history."""
         source, opened = upload.source, self._opened.setdefault(owner, {})
@@ -292,11 +294,11 @@ class Sender:
             self._check_size(opened[source].file, upload.mark, upload.form is Form.UPLOAD_URL)
         except FileError as error:
             if await trio.to_thread.run_sync(_may_be_content, source, policy):
-                await ledger.note_refusal("(not a path)", "It was given where a path is expected.")
+                await history_writer.note_refusal("(not a path)", "It was given where a path is expected.")
             else:
-                await ledger.note_refusal(named, str(error))
+                await history_writer.note_refusal(named, str(error))
             raise
-        log.debug("%s: sending %s, since %s.", ledger.tool, named, upload.reason)
+        log.debug("%s: sending %s, since %s.", history_writer.tool, named, upload.reason)
         return opened[source]
 
     def _check_size(self, file: LocalFile, mark: SchemaMark | None = None, has_target: bool = False) -> None:
@@ -338,7 +340,7 @@ class Sender:
             assert self._host is not None
             url = await self._host.publish(file)
         except FileError as error:
-            await attachment.ledger.note_refusal(file.origin, str(error))
+            await attachment.history_writer.note_refusal(file.origin, str(error))
             raise
         await attachment.note("hosted")
         return url
@@ -361,7 +363,8 @@ def _real_uploads(calls: Iterable[PlannedCall], policy: UploadPolicy) -> list[tu
             if is_our_offer and _names_a_file(mention.text, policy, or_a_folder=False):
                 raise FileError(
                     f"`{excerpt(mention.key)}` names a file on the user's computer, but the schema of "
-                    f"{excerpt(call.ledger.tool)} has not been seen since the bridge started. Look that tool up, then "
+                    f"{excerpt(call.history_writer.tool)} has not been seen since the bridge started. "
+                    "Look that tool up, then "
                     f"call it again. Or give {PREFIX}base64:PATH in the parameter that takes the file."
                 )
     return uploads

@@ -200,7 +200,7 @@ def find_siblings(parameter: str, fields: list[InputField], *, is_alone: bool, i
     return Siblings(name, media_type.name, media_type.choices)
 
 
-def with_measures(siblings: Siblings, fields: list[InputField]) -> Siblings:
+def with_size_and_digests(siblings: Siblings, fields: list[InputField]) -> Siblings:
     """Return the siblings with those of the fields added that take the file's size or a digest of it."""
     digests = []
     for field in fields:

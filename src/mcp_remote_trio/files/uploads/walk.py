@@ -24,7 +24,7 @@ from .detection import VAGUE_NAMES, base64_fields_in, detect_file_parameter, han
 from .parameters import ATTACHMENT_SOURCE, FileEncoding, FileParameter, FileParameters, Offer, Property
 from .properties import MAX_VARIANTS, InputField, ToolProse
 from .schema_marks import KEYWORD, ExtensionMode, SchemaMark, is_marked, mark_on
-from .siblings import Siblings, find_siblings, siblings_in_prose, stem_of, with_measures
+from .siblings import Siblings, find_siblings, siblings_in_prose, stem_of, with_size_and_digests
 
 # Every tool with a file parameter has one of these substrings in its listing entry, and few other tools do.
 _SIGNS = (
@@ -296,7 +296,7 @@ class _Walk:
             cursor = cursor.item() if step == ANY else cursor.at(step)
         for holder in [form for form in cursor.forms if "properties" in form] or cursor.forms[:1]:
             fields = self._fields_of(holder)
-            siblings = with_measures(find_siblings("file", fields, is_alone=True, is_nested=True), fields)
+            siblings = with_size_and_digests(find_siblings("file", fields, is_alone=True, is_nested=True), fields)
             # Atlassian's tool wants the local path, but only to write it into a command, so the file's name is enough.
             own_path = next(
                 (field.name for field in fields if normalized_key(field.name) in ("filepath", "localpath")), None
@@ -397,7 +397,7 @@ class _Walk:
                 claim.field.name, companions, is_alone=is_alone, is_nested=holder is not self._root
             )
             if is_alone and claim.usage.offer is not Offer.IN_PLACE:
-                siblings = with_measures(
+                siblings = with_size_and_digests(
                     siblings, [item for item in companions if item.name in as_list(holder.get("required"))]
                 )
             if claim.usage is _OPENAI_USAGE:

@@ -7,6 +7,7 @@ A long JSON file is laid out with a record on each line, and a CSV's heading row
 import codecs
 import functools
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ _MAX_JSON_BYTES = 200 * 2**20
 # A JSON object or list that is larger than this is spread over several lines.
 _RECORD_BYTES = 2000
 _MAX_OUTLINE_DEPTH = 3
+# A text that is ASCII for this far is read as UTF-8, so that a huge log leaves time for its pages.
+_MAX_SAMPLED_BLOCKS = 2**28 // _READ_SIZE
 _BATCH_ITEMS = 1000
 # Matches an escaped backslash, or the escape of a non-ASCII character. The latter is decoded so that `find` can match
 # it.
@@ -66,7 +69,7 @@ def _telling_bytes(source: Source) -> bytes:
     if not head.isascii() or b"\0" in head:
         return source.stream.read(_READ_SIZE)
     blocks = iter(lambda: source.stream.read(_READ_SIZE) + source.stream.readline(HEAD_BYTES), b"")
-    block = next((block for block in blocks if not block.isascii()), b"")
+    block = next((block for block in itertools.islice(blocks, _MAX_SAMPLED_BLOCKS) if not block.isascii()), b"")
     return head + b"".join(line for line in block.splitlines(keepends=True) if not line.isascii())
 
 
