@@ -69,9 +69,9 @@ def repeat(times):
     return itertools.takewhile(lambda _: time.perf_counter() < stop, range(times))
 
 
-def start_up(turn):
+def start_up(turn, path="/json"):
     started = time.perf_counter()
-    with contextlib.closing(turn.rig.start(turn.entrant, turn.root + "/json", {})) as child:
+    with contextlib.closing(turn.rig.start(turn.entrant, turn.root + path, {})) as child:
         child.open().ask("tools/list")
         return time.perf_counter() - started
 
@@ -291,6 +291,7 @@ def workloads(quick):
     yield afar(f"far: {far} MiB in OneDrive's pages", timed(in_pages, far * MIB))
     yield afar(f"far: {inline} MiB upload", timed(upload, inline * MIB), with_peers=True)
     yield shared("start to first tools/list", start_up)
+    yield shared("start to first tools/list of 500", partial(start_up, path="/catalog/500"))
     yield shared("one small call", small_call)
     yield shared("one small call, SSE", small_call, "/sse")
     yield shared("64 calls at once", many_calls)

@@ -282,6 +282,15 @@ class Calls:
         result, offered = await self._extension.take_downloads(result, calls[0], request, progress)
         encoded = encode(result)
         is_large = encoded.size >= _LARGE_RESULT_BYTES
+        links = (
+            _parts_in_memory(encoded),
+            list(map(as_object, as_list(result.get("content")))),
+            calls[0].outermost.arguments,
+        )
+        if is_large:
+            self._supervisor.start_soon(self._held_links.note_large_result, *links)
+        else:
+            self._held_links.note_result(*links)
         parsed, plan = await _compute(is_large, self._plan_downloads, result, encoded, calls, audience)
         if not (
             plan.downloads or plan.empty_pictures or offered.downloads or needs_a_copy(result, encoded.size, client)
@@ -319,12 +328,9 @@ class Calls:
         self, result: JsonObject, encoded: EncodedMessage, calls: list[ToolCall], audience: Audience
     ) -> tuple[JsonObject, DownloadPlan]:
         """Return the result, parsed as far as the plan needed, and the plan. For a large result it blocks."""
-        sources = [part for part in encoded.parts if not isinstance(part, Span)]
-        blocks = list(map(as_object, as_list(result.get("content"))))
-        self._held_links.note_result(sources, blocks, calls[0].outermost.arguments)
         if encoded.has_unparsed:
             try:
-                if not may_hold_files(calls, result, sources):
+                if not may_hold_files(calls, result, _parts_in_memory(encoded)):
                     return result, DownloadPlan()
                 result = parse_whole(result)
             except MessageError:  # It is nested too deeply for us, which need not be so for the client.
@@ -360,6 +366,7 @@ class Calls:
         address = as_text(arguments.get("path")).strip()
         saved = self._fetched.get(address)
         if saved is None or not await trio.to_thread.run_sync(saved.path.exists):
+            await self._held_links.wait_until_recorded()
             try:
                 link = await trio.to_thread.run_sync(link_on_demand, address, call, self._held_links)
             except FileError as error:
@@ -410,6 +417,10 @@ class Calls:
             cause=cause,
             deadline=deadline,
         )
+
+
+def _parts_in_memory(encoded: EncodedMessage) -> list[bytes | memoryview]:
+    return [part for part in encoded.parts if not isinstance(part, Span)]
 
 
 def _deadline_of(request: Request) -> float:

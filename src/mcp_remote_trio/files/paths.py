@@ -16,7 +16,10 @@ from ..blobs.text import Text, start_of
 from ..common.text import LONGEST_PATH, excerpt, regex, word_set
 from ..errors import FileError
 from ..protocol.messages import Json
-from .saved_files import STAND_IN_ID
+
+# A path with this ending stands for a file that was taken out of a document. See `saved_files.StandIn`.
+STAND_IN_MARK = "#embedded-"
+STAND_IN_ID = regex(rf"{STAND_IN_MARK}([0-9a-f]{{12}})")
 
 # The only environment variables that are expanded. Any other could hold a secret, which an error message about the
 # path would then show to the model.

@@ -31,9 +31,9 @@ from ..blobs.decoding import Spelling
 from ..blobs.disk import UserFile
 from ..common.open_files import OpenFiles
 from ..common.system import explain, retry_on_sharing_violation
-from ..common.text import regex
 from ..errors import FileError
 from ..protocol.messages import JsonObject, as_object, without
+from .paths import STAND_IN_MARK
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,6 @@ FORMAT_VERSION = 2
 HEAD_BYTES = 20 * 1024
 # Each file takes two or three entries. The oldest entries beyond this number are deleted.
 MAX_ENTRIES = 20_000
-STAND_IN_MARK = "#embedded-"
-STAND_IN_ID = regex(rf"{STAND_IN_MARK}([0-9a-f]{{12}})")
 _OPEN_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 

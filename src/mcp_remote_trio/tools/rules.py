@@ -146,9 +146,9 @@ class Registry:
         # In order of precedence: the user's before ours, and an exact name before a glob.
         rows = [row for table in tables for row in sorted(table.items(), key=lambda row: is_glob(row[0]))]
         self._rows = [(canonical_name(key), is_glob(key), rules) for key, rules in rows]
-        self._with_files = tuple(
-            name for name, rules in rows if rules.arguments or rules.returns_bytes or rules.upload_url
-        )
+        with_files = [name for name, rules in rows if rules.arguments or rules.returns_bytes or rules.upload_url]
+        self._names_with_files = set(map(canonical_name, with_files))
+        self._globs_with_files = tuple(filter(is_glob, with_files))
         dispatchers = {name: rules.dispatcher for name, rules in rows if rules.dispatcher}
         # The names or globs of the tools that have a `runs_tool` rule, and of their lookups.
         self.dispatchers = tuple(dispatchers)
@@ -157,7 +157,7 @@ class Registry:
 
     def changes_listing_of(self, tool: str) -> bool:
         """Return True if a rule may change how the tool is listed. It is quick enough for a long listing."""
-        return matches_any(tool, self._with_files)
+        return canonical_name(tool) in self._names_with_files or matches_any(tool, self._globs_with_files)
 
     def rules_for_any(self, names: list[str]) -> ToolRules:
         """Return the rules for the first of a tool's names that has any."""

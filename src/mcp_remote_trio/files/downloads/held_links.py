@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 import attrs
+import trio
 
 from ...blobs.places import strings_in
 from ...common.text import regex
@@ -31,6 +32,7 @@ _ENTRY_BYTES = 300
 # The words before a link, its label, are kept with it, since they may say that the link is for consent.
 _LABEL_BYTES = 48
 _MAX_ARGUMENT_CHARACTERS = 500
+_PAUSE_SECONDS = 0.05
 _GIVEN_SLOTS = 2**19
 
 _LINK_IN_JSON = regex(rb'https?:[^" ]{4,8192}+')
@@ -84,6 +86,7 @@ class HeldLinks:
         self._size = 0
         self._turn = 0
         self._lock = threading.Lock()
+        self._recording = trio.Lock()
         # A Bloom filter of the addresses that the model gave. Each slot has the turn at which it was first set.
         self._given = memoryview(bytearray(4 * _GIVEN_SLOTS)).cast("I")
 
@@ -97,7 +100,26 @@ class HeldLinks:
                         self._given[slot] = self._given[slot] or self._turn
 
     def note_result(self, sources: Iterable[bytes | memoryview], blocks: list[JsonObject], arguments: Json) -> None:
-        """Record the links in a result, whose JSON source is `sources`. For a large result it blocks."""
+        """Record the links in a small result, whose JSON source is `sources`."""
+        self._record(self._turn, sources, blocks, arguments)
+
+    async def note_large_result(
+        self, sources: Iterable[bytes | memoryview], blocks: list[JsonObject], arguments: Json
+    ) -> None:
+        """Record a large result's links in a thread, after a pause in which the result itself can go out."""
+        turn, start = self._turn, trio.current_time() + _PAUSE_SECONDS
+        async with self._recording:
+            await trio.sleep_until(start)
+            await trio.to_thread.run_sync(self._record, turn, sources, blocks, arguments)
+
+    async def wait_until_recorded(self) -> None:
+        """Wait for the links of every result that has gone out. The lock is fair, so they all come before us."""
+        async with self._recording:
+            pass
+
+    def _record(
+        self, turn: int, sources: Iterable[bytes | memoryview], blocks: list[JsonObject], arguments: Json
+    ) -> None:
         links = bytearray()
         for source in sources:
             for found in _LINK_IN_JSON.finditer(source):
@@ -115,7 +137,7 @@ class HeldLinks:
             return
         short = [text.casefold() for text in strings_in(arguments) if len(text) <= _MAX_ARGUMENT_CHARACTERS]
         with self._lock:
-            self._results.append(_ResultLinks(self._turn, bytes(links), resources, short[:20]))
+            self._results.append(_ResultLinks(turn, bytes(links), resources, short[:20]))
             self._size += self._results[-1].size
             while self._size > MAX_KEPT_BYTES:
                 self._size -= self._results.popleft().size

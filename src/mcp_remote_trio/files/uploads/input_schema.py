@@ -166,6 +166,8 @@ def _with_references_mended(shown: JsonObject, root: JsonObject, changed: list[F
     optional = {item.name for item in changed if item.usage.offer is Offer.BESIDE}
 
     def mend(_: JsonObject, node: JsonObject) -> JsonObject:
+        if node.keys().isdisjoint(("$ref", "required", "dependentRequired", "oneOf")):
+            return node
         reference = as_text(node.get("$ref"))
         if reference and resolve(reference, shown) is None and (target := resolve(reference, root)):
             node = as_object(target) | without(node, "$ref")

@@ -26,8 +26,8 @@ from ...common.open_files import OpenFiles
 from ...common.text import excerpt
 from ...errors import FileError
 from .. import media
-from ..paths import looks_local, parse_path
-from ..saved_files import STAND_IN_ID, STAND_IN_MARK, Origin, SavedFiles, SavedRecord
+from ..paths import STAND_IN_ID, STAND_IN_MARK, looks_local, parse_path
+from ..saved_files import Origin, SavedFiles, SavedRecord
 from .markers import PREFIX
 from .opening import LocalFile
 from .plan import Mention, mentions_in
