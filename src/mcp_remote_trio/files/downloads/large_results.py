@@ -15,7 +15,7 @@ import msgspec
 from ...blobs.codec import encode, parse_whole
 from ...blobs.text import Text, start_of
 from ...blobs.unparsed import Unparsed, pieces_of_string
-from ...common.text import over_limit
+from ...common.text import over_limit, regex
 from ...errors import FileError
 from ...protocol.clients import ClientLimits
 from ...protocol.messages import AddedBlock, JsonObject, as_list, as_object, as_text, object_at, text_block, without
@@ -29,6 +29,7 @@ from .render import TEXT_BYTES, Report, entry_for
 
 # How much of a result that is too large is still shown.
 _START_BYTES = 4000
+_OPENS_WITH_A_STRING = regex(rb'\{"[^"]*":"')
 _OUR_KEYS = (SAVED_FILES_KEY, NOTES_KEY, UPLOADS_KEY)
 
 _File = tuple[FileInfo, Iterable[bytes]]
@@ -165,6 +166,8 @@ def _as_compact_json(text: bytes | memoryview) -> bytes:
 
 def _only_string_in(data: bytes) -> bytes | None:
     """Return the string in an object such as `{"result": "..."}`, ignoring our own keys. Otherwise return None."""
+    if not _OPENS_WITH_A_STRING.match(data):  # This spares a large table one more pass.
+        return None
     try:
         members = without(msgspec.json.decode(data, type=dict[str, str | list[msgspec.Raw]]), *_OUR_KEYS)
     except msgspec.DecodeError:

@@ -89,7 +89,7 @@ def compact_json(content: bytes | memoryview) -> bytes | None:
         compact = msgspec.json.format(content, indent=-1)
     except (msgspec.DecodeError, RecursionError):
         return None
-    return _ESCAPES.sub(lambda found: _unescaped(found[0]), compact)
+    return _ESCAPES.sub(lambda found: _unescaped(found[0]), compact) if b"\\" in compact else compact
 
 
 @functools.cache
