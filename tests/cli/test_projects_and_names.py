@@ -79,11 +79,12 @@ async def test_doctor_runs_nothing_that_a_projects_config_brings(world, project)
         program=plain | {"command": "./mcp-remote-trio"},
         shell=plain | {"args": [gateway.url, "--header-command", "echo K: ran"]},
         secret=plain | {"args": [gateway.url, "--header", "K: ${PRIVATE}"]},
+        percent=plain | {"args": [gateway.url, "--header", "K: %PRIVATE%"]},
         file=plain | {"args": [gateway.url, "--header-file", str(world.file("private", b"K: hush"))]},
         preload=plain | {"env": {"PYTHONPATH": "."}},
     )
     report = json.loads((await world.run("doctor", "--json", cwd=project, PRIVATE="hush")).stdout)
-    assert [entry["checks"][0]["status"] for entry in report["entries"]] == ["ok", *["skip"] * 5]
+    assert [entry["checks"][0]["status"] for entry in report["entries"]] == ["ok", *["skip"] * 6]
     assert not any("k" in seen.headers for seen in gateway.seen)
     assert (await world.run("doctor", "@secret", cwd=project, PRIVATE="hush")).returncode == 0
     assert gateway.seen[-1].headers["k"] == "hush"

@@ -21,6 +21,14 @@ def has_variable(text: str) -> bool:
     return VARIABLE.search(text) is not None
 
 
+def variables_anywhere_in(text: str) -> list[str]:
+    """Return each variable that a client or the bridge might expand in the text, or in any part of it.
+
+    A part counts because "Key: %TOKEN%" is split before it is expanded, and `%TOKEN%` is then a whole value.
+    """
+    return [*VARIABLE.findall(with_braces(text)), *re.findall(r"%[A-Za-z_]\w+%", text)]
+
+
 def with_braces(text: str) -> str:
     """Rewrite `$NAME` as `${NAME}`, for a client that fills in both forms anywhere."""
     return re.sub(r"\$(\w+)", r"${\1}", text)

@@ -17,7 +17,7 @@ import trio
 
 from ... import NAME
 from ...common.text import excerpt, regex
-from ...common.variables import VARIABLE, with_braces
+from ...common.variables import VARIABLE, variables_anywhere_in
 from ...errors import BridgeError
 from ...protocol.messages import JsonObject, as_list, as_text
 from ...settings import SECRET_VARIABLES
@@ -152,7 +152,7 @@ async def check_entry(entry: Entry) -> list[JsonObject]:
 def _is_harmless(entry: Entry) -> bool:
     """Return True if checking an untrusted entry can run no other program, and send no file or secret of the user's."""
     texts = [*entry.arguments, *entry.variables.values()]
-    references = {variable for text in texts for variable in VARIABLE.findall(with_braces(text))}
+    references = {variable for text in texts for variable in variables_anywhere_in(text)}
     flags = {flag for flag, _ in entry.options.options}
     return (
         entry.program == [NAME]
