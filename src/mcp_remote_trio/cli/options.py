@@ -111,15 +111,18 @@ class WrittenOptions:
         and `--no-resource` replace each other.
         """
         # Each key keeps its first place, so that a repeated `install` changes nothing.
-        merged: dict[object, list[tuple[str, str | None]]] = {}
-        for written in (self, newer):
-            for option in written.options:
-                key = _merge_key(*option)
-                namesakes = [other for other in dict.fromkeys(written.options) if _merge_key(*other) == key]
-                merged[key] = namesakes if option_of(option[0]).is_repeated else namesakes[-1:]
+        merged = self._by_merge_key() | newer._by_merge_key()
         ruled_out = {_OPPOSITES.get(flag) for flag, _ in newer.options}
         options = (option for group in merged.values() for option in group if option[0] not in ruled_out)
         return WrittenOptions(newer.gateway, tuple(options))
+
+    def _by_merge_key(self) -> dict[object, list[tuple[str, str | None]]]:
+        """Group the options that a newer one would replace together. Of one that cannot be repeated, keep the last."""
+        groups: dict[object, list[tuple[str, str | None]]] = {}
+        for flag, value in dict.fromkeys(self.options):
+            key = _merge_key(flag, value)
+            groups[key] = [*groups.get(key, ()), (flag, value)] if option_of(flag).is_repeated else [(flag, value)]
+        return groups
 
     def keeping(self, is_kept: Callable[[str, str | None], bool]) -> Self:
         """Return a copy with only the options for which `is_kept(flag, value)` is true."""
